@@ -1,0 +1,56 @@
+"""When a schedule ticks. Times are Unix seconds on the server's clock."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+
+from pbqueue import options
+from pbqueue.errors import InvalidOption
+
+
+@dataclass(frozen=True)
+class Timing:
+    """A cron line in a time zone, or else an interval, counted from the Unix epoch."""
+
+    cron: str | None = None
+    tz: str = "UTC"
+    every: float | None = None
+
+    @classmethod
+    def parse(cls, cron: str | None, tz: object, every: object) -> "Timing":
+        if (cron is None) == (every is None):
+            raise InvalidOption('A schedule takes either cron="0 3 * * *" or every=60.')
+        try:
+            zone = ZoneInfo(str(tz)).key
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise options.invalid("tz", tz, 'a zone such as "Europe/Helsinki"') from None
+        if cron is None:
+            return cls(every=float(options.seconds("every", every, least=0.1)))
+        try:
+            next(CronSim(cron, datetime(2028, 1, 1)))
+        except (CronSimError, StopIteration, AttributeError):
+            raise options.invalid("cron", cron, 'a line such as "0 3 * * *"') from None
+        return cls(cron, zone)
+
+    def next_after(self, now: float) -> float:
+        if self.every:
+            return round((math.floor(now / self.every + 1e-4) + 1) * self.every, 3)
+        # In the hour that a clock change repeats, cronsim may answer from its first pass.
+        stamps = (tick.timestamp() for tick in self._ticks(now, reverse=False))
+        return next((stamp for stamp in stamps if stamp > now), float(options.CENTURY * 70))
+
+    def latest(self, due: float, now: float) -> float:
+        """The last of the ticks from `due` to `now`: missed ticks collapse into it."""
+        if self.every:
+            return max(due, round(self.next_after(now) - self.every, 3))
+        stamps = (tick.timestamp() for tick in self._ticks(math.floor(now) + 1, reverse=True))
+        return max(due, next((stamp for stamp in stamps if stamp <= now), due))
+
+    def _ticks(self, start: float, *, reverse: bool) -> CronSim:
+        return CronSim(str(self.cron), datetime.fromtimestamp(start, ZoneInfo(self.tz)), reverse)
+
+    def __str__(self) -> str:
+        return f"every {self.every:g} s" if self.every else f"{self.cron} ({self.tz})"

@@ -1,0 +1,171 @@
+"""Checks of what callers pass in: names, numbers, durations, rates and push options."""
+
+import math
+import re
+import reprlib
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from typing import Any, Generic, NamedTuple, Protocol, TypedDict, TypeVar, Unpack
+
+from pbqueue.errors import InvalidOption, TaskNotKept
+
+T_co = TypeVar("T_co", covariant=True)
+Duration = float | timedelta
+
+CENTURY = 100 * 365 * 86400
+MAX_NAME = 200
+MAX_PARENTS = 10_000
+MAX_PRIORITY = 2**32
+_UNFIT_FOR_NAMES = re.compile(r"[\x00-\x1f\x7f-\x9f\\\ud800-\udfff]")
+_RATE = re.compile(r"\s*(\d{1,9})\s*/\s*(\d{1,6}(?:\.\d+)?)?\s*([a-z]+)\s*")
+_UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
+
+
+def invalid(what: str, value: object, wanted: str) -> InvalidOption:
+    return InvalidOption(f"{what} must be {wanted}, not {reprlib.repr(value)}.")
+
+
+def name(what: str, value: object) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= MAX_NAME:
+        raise invalid(what, value, f"a string of 1 to {MAX_NAME} characters")
+    if _UNFIT_FOR_NAMES.search(value):
+        raise invalid(what, value, "free of backslashes and control characters")
+    return value
+
+
+def whole(what: str, value: object, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        raise invalid(what, value, f"a whole number from {least:,} to {most:,}")
+    return value
+
+
+def seconds(what: str, value: object, least: float = 0, most: float = CENTURY) -> float:
+    span = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(span, bool) or not isinstance(span, int | float) or not least <= span <= most:
+        limit = "100 years" if most == CENTURY else f"{most:g}"
+        raise invalid(what, value, f"seconds or a timedelta, from {least:g} to {limit}")
+    return span
+
+
+def seconds_or_none(what: str, value: object, least: float = 0) -> float | None:
+    return None if value is None else seconds(what, value, least)
+
+
+def moment(what: str, value: object) -> float:
+    if not isinstance(value, datetime) or value.utcoffset() is None or value.year > 9000:
+        raise invalid(what, value, "a datetime with a time zone, such as datetime.now(UTC)")
+    return max(0, value.timestamp())
+
+
+def priority(value: object) -> int:
+    return whole("priority", value, -MAX_PRIORITY, MAX_PRIORITY)
+
+
+class Rate(NamedTuple):
+    """A token bucket that lets no more than the stated number start in any one period."""
+
+    refill: float
+    burst: float
+
+    @classmethod
+    def parse(cls, text: object) -> "Rate":
+        found = _RATE.fullmatch(text.lower()) if isinstance(text, str) else None
+        spelled = found[3] if found else "?"
+        unit = sum(size for word, size in _UNITS.items() if f"{word}s".startswith(spelled))
+        if not found or not unit or not int(found[1]) or not float(found[2] or 1):
+            raise invalid("rate", text, 'like "100/m", "5/s", "1000/h" or "20/10s"')
+        count, period = int(found[1]), float(found[2] or 1) * unit
+        # The slack lets a worker that wakes late catch up. It comes out of the refill, as
+        # does a margin for the time between a claim and its start.
+        slack = count * 0.025
+        return cls(refill=(count - slack) / (period * 1.01), burst=1 + slack)
+
+
+class Parent(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def kept(self) -> bool | None: ...
+
+
+class PushOptions(TypedDict, total=False):
+    """The keywords of `push`, `push_many`, `publish` and `Entry`."""
+
+    priority: int
+    delay: Duration | None
+    run_at: datetime | None
+    expires: Duration | datetime | None
+    key: str | None
+    group: str | None
+    after: Iterable[Parent | str] | None
+    keep: bool
+    owner: str | None
+
+
+class Entry(Generic[T_co]):
+    """A task with options of its own, for `push_many`. They override those of the call."""
+
+    __slots__ = ("options", "task")
+
+    def __init__(self, task: T_co, **options: Unpack[PushOptions]) -> None:
+        self.task = task
+        self.options = options
+
+
+def not_kept(task_id: str) -> TaskNotKept:
+    return TaskNotKept(
+        f"Task {task_id} is deleted when it succeeds, so nothing can wait for it. "
+        "Declare a result type, as in Queue[Task, Result], or push it with keep=True."
+    )
+
+
+def push_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options as the engine takes them, without those that are at their defaults."""
+    options: dict[str, Any] = {}
+    for option, value in given.items():
+        if option not in PushOptions.__annotations__:
+            raise invalid("An option", option, f"one of {', '.join(PushOptions.__annotations__)}")
+        if value is not None:
+            options.update(_push_option(option, value))
+    if "delay" in options and "run_at" in options:
+        raise InvalidOption("delay and run_at both say when to run. Give one of them.")
+    if options.get("after") and "group" in options:
+        raise InvalidOption("group and after could wait for each other for ever. Give one of them.")
+    for start, end in (("delay", "expires"), ("run_at", "expires_at")):
+        if options.get(start, -math.inf) >= options.get(end, math.inf):
+            raise InvalidOption(f"The task would expire before its {start}. Make expires later.")
+    return {option: value for option, value in options.items() if value or option == "expires_at"}
+
+
+def _push_option(option: str, value: Any) -> dict[str, Any]:
+    match option:
+        case "priority":
+            return {option: priority(value)}
+        case "delay":
+            return {option: seconds(option, value)}
+        case "run_at":
+            return {option: moment(option, value)}
+        case "expires" if isinstance(value, datetime):
+            return {"expires_at": moment(option, value)}
+        case "expires":
+            return {option: seconds(option, value, least=0.001)}
+        case "after":
+            return {option: _parents(value)}
+        case "keep" if not isinstance(value, bool):
+            raise invalid(option, value, "True or False")
+        case "keep":
+            return {option: value}
+    return {option: name(option, value)}
+
+
+def _parents(parents: object) -> list[str]:
+    if isinstance(parents, str) or not isinstance(parents, Iterable):
+        raise invalid("after", parents, "a list of task references, as in after=[ref]")
+    ids = {}
+    for parent in parents:
+        if getattr(parent, "kept", None) is False:
+            raise not_kept(parent.id)
+        ids[name("A parent's id", getattr(parent, "id", parent))] = True
+    if len(ids) > MAX_PARENTS:
+        raise InvalidOption(f"A task takes at most {MAX_PARENTS:,} parents. Fan in by stages.")
+    return list(ids)

@@ -1,0 +1,161 @@
+"""What the server knows about tasks, queues and workers, as plain values."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar, get_args
+
+T = TypeVar("T")
+
+State = Literal[
+    "ready",
+    "scheduled",
+    "waiting",
+    "blocked",
+    "running",
+    "succeeded",
+    "failed",
+    "cancelled",
+    "expired",
+]
+STATES: tuple[State, ...] = get_args(State)
+ENDED: tuple[State, ...] = ("succeeded", "failed", "cancelled", "expired")
+
+
+@dataclass(frozen=True)
+class PastError:
+    """One of a task's last ten failed attempts and stalls."""
+
+    at: datetime
+    attempt: int
+    error: str
+
+
+@dataclass(frozen=True)
+class Status:
+    """Where a task stands."""
+
+    id: str
+    queue: str
+    state: State
+    priority: int
+    attempts: int
+    """How many attempts have ended."""
+    stalls: int
+    kept: bool
+    key: str | None
+    group: str | None
+    after: tuple[str, ...]
+    owner: str | None
+    created: datetime
+    updated: datetime
+    due: datetime | None
+    """When it may run; or, once it has ended, when it is deleted."""
+    expires: datetime | None
+    failed: datetime | None
+    failed_reason: str
+    """The latest error with its traceback, or why the task was cancelled."""
+    errors: tuple[PastError, ...]
+    worker: str | None
+    progress: float
+    message: str
+    cancel_requested: bool
+    result_json: str | None
+
+
+@dataclass(frozen=True)
+class Task(Status, Generic[T]):
+    """A task's status with its payload."""
+
+    task: T
+    """The payload: plain JSON if it does not fit the queue's type, or text if it is too deep."""
+
+
+@dataclass(frozen=True)
+class Stats:
+    """How many tasks a queue has in each state."""
+
+    queue: str
+    ready: int = 0
+    scheduled: int = 0
+    waiting: int = 0
+    blocked: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    expired: int = 0
+    pending_tasks: int = 0
+    """All that have not ended."""
+    failed_tasks: int = 0
+    oldest_ready: float = 0
+    """For how many seconds the oldest ready task has waited."""
+
+
+@dataclass(frozen=True)
+class QueueInfo(Stats):
+    """A queue's counts with its stored settings."""
+
+    paused: bool = False
+    paused_until: datetime | None = None
+    """None if the pause lasts until `resume`."""
+    max_running: int | None = None
+    rate: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.queue
+
+
+@dataclass(frozen=True)
+class HeldTask:
+    id: str
+    queue: str
+    since: datetime
+    lease_ends: datetime
+    progress: float
+    message: str
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    id: str
+    host: str
+    pid: int
+    queues: dict[str, int]
+    """The queues that it takes from, each with its concurrency."""
+    started: datetime
+    last_seen: datetime
+    alive: bool
+    held: tuple[HeldTask, ...]
+
+
+@dataclass(frozen=True)
+class ScheduleInfo:
+    queue: str
+    name: str
+    timing: str
+    next_at: datetime
+
+
+@dataclass(frozen=True)
+class Throughput:
+    """What a queue did in one minute, or in all."""
+
+    succeeded: int = 0
+    failed: int = 0
+    retried: int = 0
+    started: int = 0
+    waited: float = 0
+    """The seconds that the started tasks had spent ready, summed."""
+
+
+@dataclass(frozen=True)
+class RecordEvent:
+    """The payload of a task made by `Queue.bind`."""
+
+    collection: str
+    id: str
+    action: Literal["create", "update", "delete"]
+
+
+Record = dict[str, Any]
