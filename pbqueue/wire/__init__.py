@@ -1,0 +1,1 @@
+"""PocketBase's protocol: logins, calls, realtime and the two drivers. It knows no queues."""

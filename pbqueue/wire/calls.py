@@ -1,0 +1,85 @@
+"""A call: a record create whose trigger does some work and writes a reply into the record."""
+
+from typing import Any, NamedTuple
+
+from pbqueue.errors import SchemaError, ServerError
+from pbqueue.wire.ids import new_id
+from pbqueue.wire.session import Session
+from pbqueue.wire.steps import Response, Steps
+
+
+class Receipt(NamedTuple):
+    version: int
+    reply: str
+
+
+class Refused(ServerError):
+    """The call was rolled back whole."""
+
+
+class Call:
+    """Its id makes it take effect once, however often it is sent."""
+
+    def __init__(self, collection: str, **fields: Any) -> None:
+        self.collection = collection
+        self.fields = fields
+        self.id = new_id()
+        self.sent = False
+        self._records = f"/api/collections/{collection}/records"
+        # The record's relation to itself makes PocketBase read it again after the trigger.
+        self._again = f"{collection}_via_me"
+
+    @property
+    def path(self) -> str:
+        return f"{self._records}?expand={self._again}&fields=expand"
+
+    @property
+    def body(self) -> dict[str, Any]:
+        return {"id": self.id, **self.fields}
+
+    def receipt_in(self, record: dict[str, Any]) -> Receipt | None:
+        return _receipt((record.get("expand") or {}).get(self._again, {}))
+
+    def make(self, session: Session, **how: Any) -> Steps[Receipt]:
+        repeat, self.sent = self.sent, True
+        response = yield from session.send("POST", self.path, self.body, **how)
+        if response.status == 200 and (receipt := self.receipt_in(_record(response))):
+            return receipt
+        if "id" in _not_unique(response) and not (repeat or response.repeated):
+            self.id, self.sent = new_id(), False  # the id is some other call's
+            return (yield from self.make(session, **how))
+        if receipt := (yield from self.stored_receipt(session, **how)):
+            return receipt
+        raise self.failure(session, response)
+
+    def stored_receipt(self, session: Session, **how: Any) -> Steps[Receipt | None]:
+        response = yield from session.send("GET", f"{self._records}/{self.id}", **how)
+        return _receipt(_record(response)) if response.status == 200 else None
+
+    def failure(self, session: Session, response: Response) -> Exception:
+        if response.status in (200, 404) or _not_unique(response) - {"id"}:
+            missing = "collections" if response.status == 404 else "triggers"
+            return SchemaError(
+                f"The queue's {missing} are missing at {session.settings.url}. "
+                "Run `pbqueue import-schema`."
+            )
+        return Refused(
+            f"PocketBase refused a write to {self.collection}: {response.explain()} "
+            "Its log has the cause, and `pbqueue doctor` checks for the usual ones."
+        )
+
+
+def _record(response: Response) -> dict[str, Any]:
+    try:
+        return dict(response.json())
+    except (ValueError, TypeError):
+        raise ServerError("The answer is not PocketBase's. Check the proxy before it.") from None
+
+
+def _receipt(record: dict[str, Any]) -> Receipt | None:
+    return Receipt(record["engine"], record["reply"]) if record.get("me") else None
+
+
+def _not_unique(response: Response) -> set[str]:
+    problems = response.complaint().get("data", {}) if response.status == 400 else {}
+    return {name for name, why in problems.items() if why.get("code") == "validation_not_unique"}

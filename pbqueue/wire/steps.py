@@ -1,0 +1,99 @@
+"""Operations as generators, so that each is written once for blocking and asyncio callers.
+
+An operation yields what it needs done, and a driver in `drivers.py` does it.
+"""
+
+import asyncio
+import json
+import threading
+from collections.abc import Callable, Generator, Hashable
+from concurrent.futures import Future
+from typing import Any, NamedTuple, TypeVar
+
+import httpx
+
+T = TypeVar("T")
+
+
+class Request(NamedTuple):
+    """Answered with a `Response`, or by raising `ServerUnavailable` in the operation."""
+
+    method: str
+    url: httpx.URL
+    headers: dict[str, str]
+    body: bytes | None
+    timeout: float
+    on_sent: Callable[[], None] | None = None
+    """Called by the blocking driver as it starts to wait, to overlap work with the server's."""
+
+
+class Response(NamedTuple):
+    status: int
+    body: bytes
+    headers: httpx.Headers
+    repeated: bool = False
+    """Whether an earlier copy of the request may have reached the server."""
+
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+    def complaint(self) -> dict[str, Any]:
+        """PocketBase's error object. Empty if something else answered."""
+        try:
+            answer = self.json()
+        except ValueError:
+            return {}
+        return answer if isinstance(answer, dict) and "message" in answer else {}
+
+    def explain(self) -> str:
+        complaint = self.complaint()
+        details = f" {json.dumps(complaint['data'])[:600]}" if complaint.get("data") else ""
+        return f"{self.status} {complaint.get('message', '')}{details}".strip()
+
+
+class Pause(NamedTuple):
+    seconds: float
+
+
+class Wait(NamedTuple):
+    """Answered with whether the future is done. The future is never cancelled."""
+
+    future: Future[Any]
+    timeout: float | None = None
+
+
+Steps = Generator[Request | Pause | Wait, Any, T]
+
+
+def caller() -> Hashable:
+    """Who may wait for each other: all plain threads, or the tasks of one event loop."""
+    loop = asyncio._get_running_loop()
+    return None if loop is None else (id(loop), blocking_on_loop.depth)
+
+
+class _Blocking(threading.local):
+    """A blocking call on an event loop's thread must never wait for that loop's tasks."""
+
+    depth = 0
+
+
+blocking_on_loop = _Blocking()
+
+
+class Turns:
+    """Lets one of several like callers do a job while the others wait for its end."""
+
+    def __init__(self) -> None:
+        self._current: dict[Hashable, Future[None]] = {}
+
+    def lead_or_wait(self, key: Hashable, job: Callable[[], Steps[None]]) -> Steps[None]:
+        """Afterwards, check whether the job that ran did what was needed."""
+        mine: Future[None] = Future()
+        if (current := self._current.setdefault(key, mine)) is not mine:
+            yield Wait(current)
+            return
+        try:
+            yield from job()
+        finally:
+            del self._current[key]
+            mine.set_result(None)
