@@ -1,0 +1,495 @@
+"""`Queue`: the face of the library. The work is done in `engine/` and `worker/`."""
+
+import asyncio
+import builtins
+import functools
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, Literal, TypedDict, Unpack, overload
+
+from typing_extensions import TypeVar
+
+from pbqueue import options
+from pbqueue.codec import Codec, codec_for
+from pbqueue.connection import Connection, default_connection
+from pbqueue.cron import Timing
+from pbqueue.engine import access, acting, bindings, pushing, reading
+from pbqueue.engine.acting import Progress, Schedule, Selection
+from pbqueue.engine.calls import FOR_EVER
+from pbqueue.errors import InvalidOption, PBQueueError
+from pbqueue.events import EventName, EventStream, Listener, Listeners, on_its_loop
+from pbqueue.generics import declared_types
+from pbqueue.listing import Tasks
+from pbqueue.options import Duration, Entry, PushOptions
+from pbqueue.ref import TaskRef
+from pbqueue.task import State, Stats
+from pbqueue.wire.drivers import arun, awaitable, blocking, run
+from pbqueue.wire.session import Session
+from pbqueue.wire.steps import Steps
+from pbqueue.worker import handler as handlers
+from pbqueue.worker import pull, service
+from pbqueue.worker.handler import Handler, HandlerOptions
+from pbqueue.worker.job import Job
+from pbqueue.worker.loop import Worker
+from pbqueue.worker.prefetch import Setting
+from pbqueue.worker.signatures import BatchDecorator, Decorator
+from pbqueue.worker.source import Source
+
+T = TypeVar("T", default=Any)
+R = TypeVar("R", default=object)
+H = TypeVar("H", bound=Callable[..., object])
+
+DAY = 86400
+
+
+class Limits(TypedDict, total=False):
+    max_running: int | None
+    rate: str | None
+
+
+class Queue(Generic[T, R]):
+    """A named queue of tasks of type `T`. Declaring a result type `R` keeps the results.
+
+    Making one does no I/O. Every method that does has an asyncio twin with an `a` in front.
+    Failed tasks are deleted after `failed_ttl` and results after `result_ttl`; None keeps them.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        connection: Connection | None = None,
+        type: builtins.type[T] | None = None,
+        result_type: builtins.type[R] | None = None,
+        failed_ttl: Duration | None = 7 * DAY,
+        result_ttl: Duration | None = DAY,
+        logger: logging.Logger | None = None,
+    ) -> None:
+        if not isinstance(connection, Connection | None):
+            raise options.invalid("connection", connection, "a Connection: see from_client")
+        self.name = options.name("A queue's name", name)
+        self.failed_ttl = options.seconds_or_none("failed_ttl", failed_ttl)
+        self.result_ttl = options.seconds_or_none("result_ttl", result_ttl)
+        self._connection = connection
+        self._type, self._result_type = type, result_type
+        self._log = logger or logging.getLogger("pbqueue")
+        self._listeners = Listeners()
+        self._schedules: dict[str, Schedule] = {}
+        self._service = service.Service(self.name, self.source)
+
+    @property
+    def connection(self) -> Connection:
+        return self._connection or default_connection()
+
+    @property
+    def _session(self) -> Session:
+        return self.connection.session
+
+    @functools.cached_property
+    def codec(self) -> Codec[T]:
+        """A subscript is known only after `__init__`, so the types are read on first use."""
+        kind = self._type or declared_types(self, Queue, (Any, object))[0]
+        if kind is Any and self._service.handler:
+            kind = self._service.handler.task_type()
+        return codec_for(kind)
+
+    @functools.cached_property
+    def _declared_result(self) -> Any:
+        return self._result_type or declared_types(self, Queue, (Any, object))[1]
+
+    @functools.cached_property
+    def result_codec(self) -> Codec[R]:
+        return codec_for(self._declared_result)
+
+    @property
+    def keeps_results(self) -> bool:
+        return self._declared_result is not object
+
+    def source(self) -> Source:
+        """What a worker needs of this queue. For pbqueue's own use."""
+        ttls = (FOR_EVER if ttl is None else ttl for ttl in (self.failed_ttl, self.result_ttl))
+        return Source(
+            self.name,
+            self._session,
+            self.codec,
+            self.result_codec,
+            self.keeps_results,
+            next(ttls),
+            next(ttls),
+            self._listeners,
+            self._log,
+            self._schedules,
+        )
+
+    # Pushing
+
+    @blocking
+    def push(self, task: T, **given: Unpack[PushOptions]) -> Steps[TaskRef[R]]:
+        """Store a task. It is stored when this returns.
+
+        priority: higher runs first.  delay, run_at: not before then.
+        expires: dropped if not started by then.  key: one unfinished task per key.
+        group: one at a time, in push order.  after: once these tasks have succeeded.
+        keep: keep the result.  owner: the id of the user who may watch its status.
+        """
+        payload, checked = self.codec.encode(task), self.checked(given)
+        pusher = self._session.local(pushing.Pusher)
+        return self.ref((yield from pusher.push(self.name, payload, checked)), checked)
+
+    @blocking
+    def push_many(
+        self, tasks: Iterable[T | Entry[T]], **given: Unpack[PushOptions]
+    ) -> Steps[list[TaskRef[R]]]:
+        """Store tasks as the iterable yields them, in chunks that are each all or nothing.
+
+        Wrap a task in an `Entry` for options of its own. On an error, the first
+        `len(error.stored)` tasks are stored.
+        """
+        if isinstance(tasks, str | bytes | dict) or not isinstance(tasks, Iterable):
+            raise options.invalid(
+                "push_many's tasks", builtins.type(tasks), "a list or an iterator"
+            )
+        if (after := given.get("after")) and not isinstance(after, str):
+            given["after"] = list(after) if isinstance(after, Iterable) else after
+        common, encode = self.checked(given), self.codec.encode
+        rows = (
+            (encode(task.task), self.checked(given | task.options))
+            if isinstance(task, Entry)
+            else (encode(task), common)
+            for task in tasks
+        )
+        refs: list[TaskRef[R]] = []
+        try:
+            for chunk in pushing.chunks(self.name, rows):
+                refs += map(self.ref, (yield from chunk.store(self._session)), chunk.options)
+        except Exception as error:
+            told = f"push_many had stored the first {len(refs):,} tasks."
+            if isinstance(error, PBQueueError):
+                error.stored, error.args = refs, (f"{error} {told}",)
+            else:
+                error.add_note(told)
+            raise
+        return refs
+
+    def checked(self, given: PushOptions) -> pushing.Options:
+        """Push options as the engine takes them. For pbqueue's own use."""
+        checked = options.push_options(given) if given else {}
+        return checked | {"keep": True} if self.keeps_results else checked
+
+    def ref(self, stored: pushing.Stored, checked: pushing.Options) -> TaskRef[R]:
+        """The reference of a task that was just pushed. For pbqueue's own use."""
+        kept = "keep" in checked if stored.created else self.keeps_results or None
+        return TaskRef(self, stored.id, kept, stored.created)
+
+    def get(self, task_id: str) -> TaskRef[R]:
+        """The reference of a task that was pushed earlier. This does no I/O."""
+        return TaskRef(
+            self, options.name("A task's id", task_id), self.keeps_results or None, False
+        )
+
+    # Looking
+
+    @blocking
+    def size(self) -> Steps[int]:
+        """How many tasks have not ended: those that wait, and those that run."""
+        return (yield from reading.stats(self._session, self.name)).pending_tasks
+
+    @blocking
+    def stats(self) -> Steps[Stats]:
+        return reading.stats(self._session, self.name)
+
+    def tasks(self, state: State | None = None, *, payloads: bool = True) -> Tasks[T]:
+        """The tasks in a state, or in all. `for` and `async for` fetch a page at a time."""
+        return Tasks(self._session, self.name, state, self.codec if payloads else None)
+
+    # Acting
+
+    @blocking
+    def retry(
+        self,
+        *,
+        limit: int | None = None,
+        error: str | None = None,
+        older_than: Duration | None = None,
+        newer_than: Duration | None = None,
+        spread: Duration = 0,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> Steps[int]:
+        """Start failed tasks afresh, oldest first, and return their number.
+
+        `error` is text to find in the reason. `spread` scatters their starts over that time.
+        """
+        selection = Selection.parse("failed", limit, error, older_than, newer_than)
+        over = options.seconds("spread", spread)
+        action = functools.partial(acting.retry, self._session, self.name, spread=over)
+        return acting.for_each_page(
+            self._session, self.name, selection, None if dry_run else action, progress
+        )
+
+    @blocking
+    def purge(
+        self,
+        state: State = "failed",
+        *,
+        limit: int | None = None,
+        error: str | None = None,
+        older_than: Duration | None = None,
+        newer_than: Duration | None = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> Steps[int]:
+        """Delete the tasks in a state, and return their number."""
+        if state == "running":
+            raise InvalidOption("Running tasks cannot be purged. Cancel them.")
+        selection = Selection.parse(state, limit, error, older_than, newer_than)
+        action = functools.partial(acting.purge, self._session, self.name, state=state)
+        return acting.for_each_page(
+            self._session, self.name, selection, None if dry_run else action, progress
+        )
+
+    @blocking
+    def pause(self, *, for_: Duration | None = None) -> Steps[None]:
+        """Have every worker start no more tasks, for a while or until `resume`."""
+        yield from acting.pause(
+            self._session, self.name, options.seconds_or_none("for_", for_, 0.001)
+        )
+        if feed := self._service.feed:
+            feed.give_back_waiting()
+
+    @blocking
+    def resume(self) -> Steps[None]:
+        return acting.resume(self._session, self.name)
+
+    @blocking
+    def configure(self, **limits: Unpack[Limits]) -> Steps[None]:
+        """Store limits that bind all workers together, as in `max_running=10, rate="100/m"`.
+
+        None lifts a limit, and one that is left out stays as it is.
+        """
+        return acting.configure(self._session, self.name, dict(limits))
+
+    # Schedules
+
+    def schedule(
+        self,
+        name: str,
+        task: T,
+        *,
+        cron: str | None = None,
+        tz: str = "UTC",
+        every: Duration | None = None,
+        **given: Unpack[PushOptions],
+    ) -> None:
+        """Push `task` at each tick of a cron line or an interval, while any worker runs.
+
+        This does no I/O. It is stored by this queue's worker, or by `save_schedules`.
+        """
+        checked = self.checked(given)
+        if checked.keys() & {"run_at", "expires_at", "after", "owner"}:
+            raise InvalidOption(
+                "A schedule takes no run_at, after or owner, and expires in seconds."
+            )
+        timing, payload = Timing.parse(cron, tz, every), self.codec.encode(task)
+        self._schedules[options.name("name", name)] = Schedule(timing, payload, checked)
+        self._nudge_worker()
+
+    @blocking
+    def save_schedules(self) -> Steps[None]:
+        """Store the declared schedules from a program that runs no worker."""
+        return acting.save_schedules(self._session, self.name, self._schedules)
+
+    @blocking
+    def unschedule(self, name: str) -> Steps[bool]:
+        """Delete a schedule. False if there was none."""
+        declared = self._schedules.pop(options.name("name", name), None)
+        stored = yield from acting.act(self._session, "unschedule", self.name, {"name": name})
+        return bool(declared or stored)
+
+    def _nudge_worker(self) -> None:
+        worker = self._session.local(Worker)
+        worker.keeper.due |= bool(self._schedules)
+        worker.wake()
+
+    # Records and browsers
+
+    @blocking
+    def bind(
+        self,
+        collection: str,
+        *,
+        on: Iterable[Literal["create", "update", "delete"]] = ("create",),
+        changed: Iterable[str] | None = None,
+        owner: str | None = None,
+        backfill: bool = False,
+    ) -> Steps[int]:
+        """Enqueue a `RecordEvent` in the same transaction as each change to a collection.
+
+        Updates count only if a field in `changed` did. `owner` names the field with the id of
+        the user who may watch. `backfill` also enqueues the existing records, and counts them.
+        """
+        binding = bindings.Binding.parse(self.name, collection, on, changed, owner)
+        yield from bindings.bind(self._session, binding)
+        return (yield from bindings.backfill(self._session, binding)) if backfill else 0
+
+    @blocking
+    def unbind(self, collection: str) -> Steps[bool]:
+        """False if the collection was not bound to this queue."""
+        return bindings.unbind(self._session, self.name, collection)
+
+    @blocking
+    def allow_users(self, collection: str = "users", *, cap: int = 10) -> Steps[None]:
+        """Let logged-in users push from a browser, each with at most `cap` unfinished tasks."""
+        most = options.whole("cap", cap, 1, 100_000)
+        return access.allow_users(self._session, self.name, collection, most)
+
+    @blocking
+    def forbid_users(self) -> Steps[None]:
+        return access.allow_users(self._session, self.name, "", None)
+
+    # Handlers
+
+    @overload
+    def handler(self, **given: Unpack[HandlerOptions]) -> Decorator[T, R]: ...
+    @overload
+    def handler(
+        self, *, batch: int, batch_wait: Duration = ..., **given: Unpack[HandlerOptions]
+    ) -> BatchDecorator[T, R]: ...
+    def handler(self, **given: Any) -> Any:
+        """Register the function, sync or async, that takes `(task)` or `(task, job)`.
+
+        With `batch` it takes lists, and may return a list with a result or an exception for
+        each task. `wait`, `drain`, `worker()` and `pbqueue worker` run it.
+        """
+
+        def register(function: H) -> H:
+            self._service.register(Handler(function, **given))
+            vars(self).pop("codec", None)
+            return function
+
+        return register
+
+    @overload
+    def process(self, **given: Unpack[HandlerOptions]) -> Decorator[T, R]: ...
+    @overload
+    def process(
+        self, *, batch: int, batch_wait: Duration = ..., **given: Unpack[HandlerOptions]
+    ) -> BatchDecorator[T, R]: ...
+    def process(self, **given: Any) -> Any:
+        """As `handler`, and start it now, in the background."""
+
+        def start(function: H) -> H:
+            self.handler(**given)(function)
+            if not service.only_registering():
+                run(self._service.start())
+            return function
+
+        return start
+
+    def on_startup(self, hook: H) -> H:
+        """Run this function, sync or async, in each worker process before its first claim."""
+        self._service.on_startup.append(hook)
+        return hook
+
+    def on_shutdown(self, hook: H) -> H:
+        """Run this function, sync or async, in each worker process after its last job."""
+        self._service.on_shutdown.append(hook)
+        return hook
+
+    def worker(self) -> service.Service:
+        """Run the handler inside a `with` block; inside `async with`, on that event loop."""
+        return self._service
+
+    def wait(self) -> None:
+        """Work until Ctrl-C, SIGTERM or `close`, then stop gracefully."""
+        if not (service.only_registering() or self._service.closed_by_user):
+            run(service.serve([self._service]))
+
+    def drain(self, timeout: Duration | None = None) -> None:
+        """Work until no task is ready or running, then stop. Raises `TimeoutError`."""
+        if not service.only_registering():
+            run(self._drain(timeout, None))
+
+    async def adrain(self, timeout: Duration | None = None) -> None:
+        await arun(self._drain(timeout, asyncio.get_running_loop()))
+
+    def _drain(self, timeout: object, loop: service.Loop | None) -> Steps[None]:
+        limit = options.seconds_or_none("timeout", timeout)
+        return service.serve([self._service], drain=True, timeout=limit, loop=loop)
+
+    @blocking
+    def close(self, timeout: Duration = service.GRACE) -> Steps[None]:
+        """Stop claiming, let running tasks end within `timeout`, and give the rest back."""
+        grace = options.seconds("timeout", timeout)
+        self._service.closed_by_user = True
+        return self._service.stop(grace)
+
+    # Pulling
+
+    @blocking
+    def reserve(
+        self,
+        timeout: Duration | None = None,
+        *,
+        lease: Duration = handlers.LEASE,
+        max_stalls: int = handlers.MAX_STALLS,
+    ) -> Steps[Job[T] | None]:
+        """Wait for one job, to settle yourself. None on timeout. Only `touch` renews its lease."""
+        held = yield from pull.reserve(
+            self.source(),
+            options.seconds_or_none("timeout", timeout),
+            handlers.lease_seconds(lease),
+            handlers.stall_limit(max_stalls),
+        )
+        return Job(held) if held else None
+
+    def consume(
+        self,
+        *,
+        timeout: Duration | None = None,
+        lease: Duration = handlers.LEASE,
+        prefetch: Setting = "auto",
+        max_stalls: int = handlers.MAX_STALLS,
+    ) -> pull.Consumer[T]:
+        """The jobs, for `for` or `async for`. Asking for the next acknowledges the last."""
+        return pull.Consumer(
+            self, timeout=timeout, lease=lease, prefetch=prefetch, max_stalls=max_stalls
+        )
+
+    # Events
+
+    def on(self, event: EventName, listener: Listener) -> None:
+        """Call `listener`, on another thread, when this happens in this process's worker."""
+        self._listeners.add(event, on_its_loop(listener))
+        if event == "stats":
+            self._nudge_worker()
+
+    def off(self, event: EventName, listener: Listener) -> None:
+        self._listeners.remove(event, listener)
+
+    def events(self, *names: EventName) -> EventStream:
+        """These events, or all, for `async for`. It ends when the worker stops."""
+        return EventStream(self._listeners, names)
+
+    apush = awaitable(push)
+    apush_many = awaitable(push_many)
+    asize = awaitable(size)
+    astats = awaitable(stats)
+    atasks = tasks
+    aretry = awaitable(retry)
+    apurge = awaitable(purge)
+    apause = awaitable(pause)
+    aresume = awaitable(resume)
+    aconfigure = awaitable(configure)
+    asave_schedules = awaitable(save_schedules)
+    aunschedule = awaitable(unschedule)
+    abind = awaitable(bind)
+    aunbind = awaitable(unbind)
+    aallow_users = awaitable(allow_users)
+    aforbid_users = awaitable(forbid_users)
+    aclose = awaitable(close)
+    areserve = awaitable(reserve)
+    aconsume = consume
+
+    def __repr__(self) -> str:
+        return f"<Queue {self.name!r}>"

@@ -1,0 +1,92 @@
+"""A worker's record of the tasks that it holds."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pbqueue.engine.working import Details, Outcome
+from pbqueue.events import JobEvent
+from pbqueue.wire.records import Writes
+
+if TYPE_CHECKING:
+    from pbqueue.worker.feed import Feed
+
+NO_DETAILS = Details()
+RENEWALS_PER_LEASE = 4
+
+
+class Claim:
+    """The tasks that one turn of an exchange took. Its id is their fence."""
+
+    def __init__(
+        self, id: str, feed: "Feed", asked_at: float, arrived: float, clock: float
+    ) -> None:
+        self.id = id
+        self.feed = feed
+        self.arrived = arrived
+        self.clock_offset = clock - arrived
+        """Added to `time.monotonic()`, it gives the server's time."""
+        self.size = 0
+        self.open: dict[str, Held] = {}
+        """Those with no outcome yet. Whoever pops one from here settles it."""
+        self.renewed(asked_at)
+
+    def renewed(self, asked_at: float) -> None:
+        """Counting from when we asked errs on the safe side of the server's clock."""
+        self.good_until = asked_at + self.feed.lease
+        self.renew_at = asked_at + self.feed.lease / RENEWALS_PER_LEASE
+
+
+class Held:
+    """One claimed task. The class attributes are defaults, which keeps making one cheap."""
+
+    details = NO_DETAILS
+    task: Any = None
+    started = math.inf
+    stop: Exception | None = None
+    """Why its handler should give up."""
+    interrupt: Callable[[], object] | None = None
+    overrun_reported = False
+    chosen: "Settled | None" = None
+    """The outcome that its consumer has picked for it."""
+    writes: Writes | None = None
+
+    def __init__(self, claim: Claim, id: str, payload: str | None, *details: Any) -> None:
+        self.claim = claim
+        self.id = id
+        self.payload = payload or "null"
+        if details:
+            self.details = Details(*details)
+
+    @property
+    def attempt(self) -> int:
+        return self.details.attempts + 1
+
+    def halt(self, why: Exception) -> None:
+        if self.stop is None:
+            self.stop = why
+            if interrupt := self.interrupt:
+                interrupt()
+
+    def log(self, level: int, message: str, error: BaseException | None = None) -> None:
+        source = self.claim.feed.source
+        where = {"queue": source.name, "task_id": self.id, "attempt": self.attempt}
+        line = "Task %s of %s, attempt %d: %s"
+        source.log.log(
+            level, line, self.id, source.name, self.attempt, message, exc_info=error, extra=where
+        )
+
+
+class Settled(NamedTuple):
+    held: Held
+    outcome: Outcome
+    result: Any = None
+    error: BaseException | None = None
+
+    def confirm(self) -> None:
+        """Tell the listeners, now that the server has stored it."""
+        source, state = self.held.claim.feed.source, self.outcome["state"]
+        if state == "succeeded" or state == "failed":
+            held = self.held
+            event = JobEvent(source.name, held.id, held.attempt, held.task, self.result, self.error)
+            source.listeners.emit("succeeded" if state == "succeeded" else "failed", event)

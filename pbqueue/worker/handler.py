@@ -1,0 +1,112 @@
+"""A handler function with its options, checked when it is registered."""
+
+import inspect
+import math
+import typing
+from collections.abc import Callable
+from typing import Any, TypedDict
+
+from pbqueue import options
+from pbqueue.errors import InvalidOption
+from pbqueue.options import Duration
+from pbqueue.retry import Retry
+from pbqueue.worker.prefetch import Setting
+
+LEASE = 30
+MAX_STALLS = 3
+
+
+class HandlerOptions(TypedDict, total=False):
+    """The keywords of `process` and `handler`, besides `batch`."""
+
+    concurrency: int
+    retry: Retry | None
+    timeout: Duration | None
+    lease: Duration
+    prefetch: Setting
+    max_stalls: int
+
+
+def lease_seconds(lease: object) -> float:
+    return options.seconds("lease", lease, least=0.1, most=7 * 86400)
+
+
+def prefetch_setting(prefetch: object) -> Setting:
+    return (
+        "auto"
+        if prefetch == "auto"
+        else options.whole('prefetch, unless "auto",', prefetch, 0, 10_000)
+    )
+
+
+def stall_limit(max_stalls: object) -> int:
+    return options.whole("max_stalls", max_stalls, 1, 1_000_000)
+
+
+class Handler:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        concurrency: int = 1,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        lease: Duration = LEASE,
+        prefetch: Setting = "auto",
+        max_stalls: int = MAX_STALLS,
+        batch: int | None = None,
+        batch_wait: Duration = 0.05,
+    ) -> None:
+        if not isinstance(retry, Retry | None):
+            raise options.invalid("retry", retry, "like Retry(max_attempts=5)")
+        self.function = function
+        self.concurrency = options.whole("concurrency", concurrency, 1, 10_000)
+        self.retry = retry
+        self.timeout = options.seconds_or_none("timeout", timeout, least=0.001) or math.inf
+        self.lease = lease_seconds(lease)
+        self.prefetch = prefetch_setting(prefetch)
+        self.max_stalls = stall_limit(max_stalls)
+        self.batch = None if batch is None else options.whole("batch", batch, 1, 10_000)
+        self.batch_wait = options.seconds("batch_wait", batch_wait)
+        self._parameters = _parameters(function)
+        self.takes_job = len(self._parameters) > 1 and (
+            self._parameters[1].default is inspect.Parameter.empty
+            or self._parameters[1].name in ("job", "jobs")
+        )
+        forms = (function, inspect.unwrap(function), type(function).__call__)
+        self.is_async = any(map(inspect.iscoroutinefunction, forms))
+        if any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in forms):
+            raise InvalidOption("A handler with `yield` in it would never run. Use `return`.")
+
+    def task_type(self) -> Any:
+        """From the annotation of the first parameter; plain JSON without one."""
+        annotation = self._parameters[0].annotation
+        if annotation is inspect.Parameter.empty:
+            return Any
+        if isinstance(annotation, str):
+            scope = getattr(inspect.unwrap(self.function), "__globals__", {})
+            try:
+                annotation = eval(annotation, scope)
+            except NameError:
+                raise InvalidOption(
+                    f"Cannot find the handler's type {annotation}. Name it in Queue[...]."
+                ) from None
+        return (typing.get_args(annotation) or (Any,))[0] if self.batch else annotation
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # a built-in, which hides its signature
+        return [inspect.Parameter("task", inspect.Parameter.POSITIONAL_ONLY)]
+    except TypeError:
+        raise options.invalid("A handler", function, "a function") from None
+    for arguments in ([None], [None, None]):
+        try:
+            signature.bind(*arguments)
+        except TypeError:
+            continue
+        by_place = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        named = [p for p in signature.parameters.values() if p.kind in by_place]
+        return named or [inspect.Parameter("task", inspect.Parameter.POSITIONAL_ONLY)]
+    raise InvalidOption(f"A handler takes (task) or (task, job), not {signature}.")

@@ -1,0 +1,238 @@
+"""Starting and stopping the handler of one queue, and waiting for several."""
+
+import asyncio
+import atexit
+import contextlib
+import inspect
+import math
+import multiprocessing
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+from pbqueue.engine import calls, reading
+from pbqueue.errors import InvalidOption, ServerUnavailable, WaitTimeout
+from pbqueue.process import PerProcess
+from pbqueue.wire.drivers import arun, run
+from pbqueue.wire.steps import Pause, Steps, Wait
+from pbqueue.worker.executors import LoopFeed, ThreadFeed, background_loop, running_feed
+from pbqueue.worker.feed import FLUSH
+from pbqueue.worker.handler import Handler
+from pbqueue.worker.handling import HandlerFeed
+from pbqueue.worker.source import Source
+
+GRACE = 30.0
+EXIT_GRACE = 5.0
+Hook = Callable[[], object]
+Loop = asyncio.AbstractEventLoop
+
+_collected: list[list["Service"]] = []
+_running = PerProcess(dict["Service", tuple[HandlerFeed, Loop | None]])
+
+
+@contextlib.contextmanager
+def collecting() -> Iterator[list["Service"]]:
+    """Meanwhile handlers are only registered, and listed here. For `pbqueue worker`."""
+    _collected.append([])
+    try:
+        yield _collected[-1]
+    finally:
+        _collected.pop()
+
+
+def only_registering() -> bool:
+    reimporting = getattr(multiprocessing.current_process(), "_inheriting", False)
+    return bool(_collected or reimporting)
+
+
+class Service:
+    """A queue's handler with its hooks. `with` and `async with` run it."""
+
+    def __init__(self, name: str, source: Callable[[], Source]) -> None:
+        self.name = name
+        self.source = source
+        self.handler: Handler | None = None
+        self.on_startup: list[Hook] = []
+        self.on_shutdown: list[Hook] = []
+        self.closed_by_user = False
+
+    @property
+    def feed(self) -> HandlerFeed | None:
+        """None unless it has been started in this process, and not stopped."""
+        started = _running.get().get(self)
+        return started[0] if started else None
+
+    def register(self, handler: Handler) -> None:
+        if self.feed and not self.feed.closed.done():
+            raise InvalidOption(f"Queue {self.name!r} is running a handler. close() it first.")
+        _running.get().pop(self, None)
+        self.handler, self.closed_by_user = handler, False
+        if _collected and self not in _collected[-1]:
+            _collected[-1].append(self)
+
+    def start(self, loop: Loop | None = None) -> Steps[HandlerFeed]:
+        """Check the server, run the hooks, and claim. Async code runs on `loop` if given."""
+        if self.feed:
+            return self.feed
+        if not self.handler:
+            raise InvalidOption(
+                f"Queue {self.name!r} has no handler. Add one with @queue.handler()."
+            )
+        source = self.source()
+        yield from calls.query(source.session, "ping")
+        for hook in self.on_startup:
+            yield from _call(hook, loop)
+        feed = (
+            LoopFeed(source, self.handler, loop or background_loop())
+            if self.handler.is_async
+            else ThreadFeed(source, self.handler)
+        )
+        if (first := _running.get().setdefault(self, (feed, loop))[0]) is not feed:
+            return first
+        self.closed_by_user = False
+        source.listeners.emit("connected", source.name)
+        feed.worker.attach(feed)
+        return feed
+
+    def stop(self, grace: float = GRACE) -> Steps[None]:
+        """A handler cannot wait for its own end, so from there this only begins the stop."""
+        if not (feed := self.feed):
+            return
+        feed.stop(grace)
+        if running_feed.get(None) is feed:
+            return
+        while not (yield Wait(feed.closed, 0.5)):
+            if time.monotonic() > (feed.stop_by or 0) + 2 * FLUSH:
+                break
+        if started := _running.get().pop(self, None):
+            for hook in reversed(self.on_shutdown):
+                yield from _call(hook, started[1])
+        yield Wait(feed.source.listeners.flushed(), FLUSH)
+
+    def __enter__(self) -> Self:
+        run(self.start())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        run(stop_all([self]))
+
+    async def __aenter__(self) -> Self:
+        await arun(self.start(asyncio.get_running_loop()))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await arun(stop_all([self]))
+
+
+def _call(hook: Hook, loop: Loop | None) -> Steps[None]:
+    if inspect.iscoroutine(called := hook()):
+        future = asyncio.run_coroutine_threadsafe(called, loop or background_loop())
+        yield Wait(future)
+        future.result()
+
+
+def stop_all(services: Sequence[Service], grace: float = GRACE) -> Steps[None]:
+    """Raises the error that ended a worker, if one did."""
+    feeds = [service.feed for service in services if service.feed]
+    for feed in feeds:
+        feed.stop(grace)
+    for service in services:
+        yield from service.stop(grace)
+    for feed in feeds:
+        if feed.closed.done():
+            feed.closed.result()
+
+
+def serve(
+    services: Sequence[Service],
+    *,
+    drain: bool = False,
+    timeout: float | None = None,
+    grace: float = GRACE,
+    loop: Loop | None = None,
+) -> Steps[None]:
+    """Work until one of the services is stopped, or with `drain` until the work runs out."""
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    try:
+        feeds = []
+        for service in services:
+            feeds.append((yield from service.start(loop)))
+        with _stopping_on_signals(feeds, grace) if loop is None else contextlib.nullcontext():
+            try:
+                yield from _until_drained(feeds, deadline) if drain else _until_stopped(feeds)
+            except WaitTimeout:
+                grace = min(grace, 1)
+                raise
+            finally:
+                yield from stop_all(services, grace)
+    finally:
+        yield from stop_all(services, grace)
+
+
+def _until_stopped(feeds: list[HandlerFeed]) -> Steps[None]:
+    while all(feed.stop_by is None for feed in feeds):
+        yield Wait(feeds[0].closed, 0.2)
+
+
+def _until_drained(feeds: list[HandlerFeed], deadline: float) -> Steps[None]:
+    gap = 0.01
+    while all(feed.stop_by is None for feed in feeds):
+        if any(feed.count or feed.done or feed.rung for feed in feeds):
+            gap = 0.01
+        else:
+            with contextlib.suppress(ServerUnavailable):
+                if not (yield from _any_work(feeds)):
+                    return
+            gap = min(gap * 2, 1)
+        if (left := deadline - time.monotonic()) <= 0:
+            raise WaitTimeout("The queue still has tasks that are ready or running.")
+        yield Pause(min(gap, left))
+
+
+def _any_work(feeds: list[HandlerFeed]) -> Steps[bool]:
+    """Counts also what other workers run, since they may die. A paused queue has no work."""
+    for worker in {feed.worker for feed in feeds}:
+        if not worker.link.is_up:
+            return True
+        names = {feed.source.name for feed in feeds if feed.worker is worker}
+        if (yield from reading.any_work(worker.session, names)):
+            for name in names:
+                worker.ring(name)
+            return True
+    return False
+
+
+@contextlib.contextmanager
+def _stopping_on_signals(feeds: list[HandlerFeed], grace: float) -> Iterator[None]:
+    """The first signal lets running jobs end. The second gives them back."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    graces = [grace]
+
+    def on_signal(*_: Any) -> None:
+        this_time = graces.pop() if graces else 0
+        for feed in feeds:
+            feed.stop(this_time)
+
+    previous = {one: signal.signal(one, on_signal) for one in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for one, handler in previous.items():
+            signal.signal(one, handler or signal.SIG_DFL)
+
+
+@atexit.register
+def _stop_at_exit() -> None:
+    services = list(_running.get())
+    if any(service.feed and service.feed.stop_by is None for service in services):
+        print(
+            "pbqueue: the program ended, so its worker stops. To keep working, call queue.wait().",
+            file=sys.stderr,
+        )
+    with contextlib.suppress(Exception):
+        run(stop_all(services, EXIT_GRACE))
