@@ -1,0 +1,47 @@
+"""A pytest plugin: a real throwaway PocketBase, and a clean connection to it for each test.
+
+pytest loads this in every project that has pbqueue installed, so it imports lazily.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from pbqueue.connection import Connection
+    from pbqueue.server import LocalServer
+
+
+@pytest.fixture(scope="session")
+def pbqueue_server() -> Iterator["LocalServer"]:
+    """One server for the whole run, with the schema in it."""
+    from pbqueue.server import LocalServer
+
+    with LocalServer() as server:
+        yield server
+
+
+@pytest.fixture
+def pbqueue_connection(
+    pbqueue_server: "LocalServer", monkeypatch: pytest.MonkeyPatch
+) -> Iterator["Connection"]:
+    """A connection to that server with no tasks or settings in it.
+
+    Queues made without a connection use the same server during the test, as do subprocesses.
+    Handlers that the test leaves running are stopped.
+    """
+    from pbqueue.connection import default_connection
+    from pbqueue.engine import install
+    from pbqueue.wire.drivers import run
+    from pbqueue.worker import service
+
+    for name, value in pbqueue_server.environment.items():
+        monkeypatch.setenv(name, value)
+    connection = default_connection()
+    run(install.empty(connection.session))
+    earlier = service.running()
+    yield connection
+    for started in service.running():
+        if started not in earlier:
+            run(started.stop(grace=0))

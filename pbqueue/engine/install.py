@@ -9,7 +9,7 @@ from pbqueue.wire.session import Session, segment
 from pbqueue.wire.steps import Steps
 
 SLOW = 600  # seconds for a request that may index millions of rows
-ACCOUNTS = "queue_accounts"
+ACCOUNTS, ACCOUNTS_ID = "queue_accounts", "pbq_accounts"
 
 
 def sql(session: Session, statements: str) -> Steps[list[list[Any]]]:
@@ -124,7 +124,7 @@ def uninstall(session: Session) -> Steps[list[str]]:
         for wanted in reversed(schema.collections())
         if wanted["name"] in by_name and schema.is_ours(by_name[wanted["name"]], wanted)
     ]
-    ours += [c for c in live if c["id"] == "pbq_accounts"]
+    ours += [c for c in live if c["id"] == ACCOUNTS_ID]
     _refuse_if_needed(live, ours)
     # Triggers go first, so that none is ever left naming a missing table.
     yield from _drop(session, "TRIGGER", (yield from names_of(session, "trigger")))
@@ -133,6 +133,17 @@ def uninstall(session: Session) -> Steps[list[str]]:
         yield from session.fetch("DELETE", path, timeout=SLOW)
     yield from _drop(session, "TABLE", (yield from names_of(session, "table")))
     return [collection["name"] for collection in ours]
+
+
+def empty(session: Session) -> Steps[None]:
+    """Delete every task, setting and binding, and keep the engine. For throwaway servers."""
+    present = yield from names_of(session, "trigger")
+    yield from _drop(session, "TRIGGER", {n for n in present if n.startswith(BINDING_PREFIX)})
+    held = [c["name"] for c in reversed(schema.collections()) if c["type"] != "view"]
+    private = (yield from names_of(session, "table")) - {"_queue_engine"}
+    steps = [f"DELETE FROM {table};" for table in (*held, *private)]
+    steps.insert(held.index("queue_counts"), "UPDATE queue_counts SET tasks = 0;")
+    yield from sql(session, "".join(steps))
 
 
 def _refuse_if_needed(live: list[schema.Collection], ours: list[schema.Collection]) -> None:

@@ -43,6 +43,11 @@ def collecting() -> Iterator[list["Service"]]:
         _collected.pop()
 
 
+def running() -> list["Service"]:
+    """Those that this process has started, and not stopped."""
+    return list(_running.get())
+
+
 def only_registering() -> bool:
     reimporting = getattr(multiprocessing.current_process(), "_inheriting", False)
     return bool(_collected or reimporting)
@@ -228,7 +233,7 @@ def _stopping_on_signals(feeds: list[HandlerFeed], grace: float) -> Iterator[Non
 
 @atexit.register
 def _stop_at_exit() -> None:
-    services = list(_running.get())
+    services = running()
     if any(service.feed and service.feed.stop_by is None for service in services):
         print(
             "pbqueue: the program ended, so its worker stops. To keep working, call queue.wait().",

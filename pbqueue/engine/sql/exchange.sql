@@ -85,7 +85,8 @@ CREATE TRIGGER turn BEFORE INSERT ON queue_exchanges WHEN NEW.op = $verb{turn} B
   WHERE id = NEW.id;
 
   INSERT INTO queue_locks (id, task, queue, worker_id, claim, lease, expires, created)
-  SELECT id, id, NEW.queue, NEW.worker, NEW.id || NEW.seq, NEW.lease, $after{NEW.lease}, $now
+  SELECT id, id, NEW.queue, NEW.worker, NEW.id || NEW.seq, NEW.lease,
+    (SELECT $after{NEW.lease}), (SELECT $now)
   FROM queue_tasks
   WHERE queue = NEW.queue AND state = 'ready'
   ORDER BY priority DESC, rowid

@@ -3,9 +3,10 @@
 -- Tasks with a key, a group, parents, an owner or a deadline go through admit.sql.
 
 CREATE TRIGGER push BEFORE INSERT ON queue_pushes WHEN NEW.me = '' AND $active BEGIN
+  -- As subqueries, the dates are formatted once and not for every row.
   INSERT INTO queue_tasks (id, queue, task, state, priority, keep, due, created, updated)
   SELECT key, NEW.queue, $exact{value}, iif(NEW.delay > 0, 'scheduled', 'ready'),
-    NEW.priority, NEW.keep, $after{NEW.delay}, $now, $now
+    NEW.priority, NEW.keep, (SELECT $after{NEW.delay}), (SELECT $now), (SELECT $now)
   FROM json_each(NEW.args);
 
   INSERT INTO queue_counts (id, queue, state, tasks)

@@ -1,0 +1,3 @@
+from pbqueue.cli import main
+
+main()

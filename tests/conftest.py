@@ -1,0 +1,67 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from pbqueue import LocalServer, Queue
+from support import Api, Programs, Proxy
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+# No test may reach a server that the developer's own environment names.
+for name in ("URL", "EMAIL", "PASSWORD", "TOKEN", "AUTH_COLLECTION"):
+    os.environ.pop(f"POCKETBASE_{name}", None)
+
+
+@pytest.fixture
+def server(pbqueue_server, connection):
+    """The shared server, emptied. A test that restarts it or changes its schema takes its own."""
+    return pbqueue_server
+
+
+@pytest.fixture
+def connection(pbqueue_connection):
+    return pbqueue_connection
+
+
+@pytest.fixture
+def queue(connection):
+    """Plain JSON tasks whose results are not kept."""
+    return Queue("jobs", connection=connection)
+
+
+@pytest.fixture
+def api(server):
+    with Api(server) as client:
+        yield client
+
+
+@pytest.fixture
+def own_server():
+    with LocalServer() as server:
+        yield server
+
+
+@pytest.fixture
+def own_api(own_server):
+    with Api(own_server) as client:
+        yield client
+
+
+@pytest.fixture
+def proxy(server):
+    with Proxy(server) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def programs(tmp_path):
+    with Programs(tmp_path) as programs:
+        yield programs

@@ -1,0 +1,31 @@
+"""The Python blocks of each page run, in order, as one program against a real server."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"(<!-- not run -->\n)?```python\n(.*?)```", re.S)
+
+
+def pages(wanted):
+    found = [page for page in PAGES if wanted in page.read_text()]
+    return pytest.mark.parametrize("page", found, ids=[page.stem for page in found])
+
+
+@pages("```python")
+def test_examples_run(page, own_server, programs):
+    blocks = BLOCK.findall(page.read_text())
+    for _, source in blocks:
+        compile(source, page.name, "exec")
+    script = programs.write("page.py", "\n".join(code for skip, code in blocks if not skip))
+    process = programs.start(script, env=own_server.environment)
+    assert process.wait(90) == 0, process.output()
+
+
+@pages("](")
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
