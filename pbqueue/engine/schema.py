@@ -10,6 +10,13 @@ from pbqueue.errors import SchemaError
 
 Collection = dict[str, Any]
 
+TELLTALE = {
+    "queue_tasks": {"queue", "task", "failed", "failed_reason"},
+    "queue_locks": {"task", "worker_id"},
+    "queue_stats": {"pending_tasks", "failed_tasks"},
+}
+"""The fields that the npm package `pocketbase-queue` gives its collections."""
+
 
 def collections() -> list[Collection]:
     """In an order in which each names only earlier ones."""
@@ -23,7 +30,7 @@ def collections() -> list[Collection]:
 
 def changes(live: list[Collection]) -> list[Collection]:
     """The collections to import. The user's own fields, indexes and rules stay as they are."""
-    by_name = {collection["name"]: collection for collection in live}
+    by_name = {collection["name"].lower(): collection for collection in live}
     wanted = collections()
     live_ids = {c["id"]: by_name.get(c["name"], c)["id"] for c in wanted}
     _refuse_renamed(live, wanted)
@@ -49,30 +56,27 @@ def _refuse_renamed(live: list[Collection], wanted: list[Collection]) -> None:
 def is_ours(old: Collection, new: Collection) -> bool:
     """Under another id, a collection is the queue's only if it has the telltale fields."""
     names = {field["name"] for field in old["fields"]}
-    telltale = {
-        "queue_tasks": {"queue", "task", "failed", "failed_reason"},
-        "queue_locks": {"task", "worker_id"},
-        "queue_stats": {"pending_tasks", "failed_tasks"},
-    }.get(new["name"], {field["name"] for field in new.get("fields", [])})
+    telltale = TELLTALE.get(new["name"]) or {field["name"] for field in new["fields"]}
     return bool(old["type"] == new["type"] and (old["id"] == new["id"] or telltale <= names))
 
 
 def _merged(old: Collection, new: Collection) -> Collection:
     if not is_ours(old, new):
         raise SchemaError(
-            f"Your app has a collection of its own named {new['name']}, a name that the queue "
+            f"Your app has a collection of its own named {old['name']}, a name that the queue "
             "needs. Rename it, or give the queue a PocketBase of its own. Nothing was changed."
         )
     if new["type"] == "view":
         return new | {"id": old["id"]}
-    fields = {field["name"]: field for field in old["fields"]}
+    fields = {field["name"].lower(): field for field in old["fields"]}
     for field in new["fields"]:
-        if fields.get(field["name"], field)["type"] != field["type"]:
+        found = fields.get(field["name"], field)
+        if (found["name"], found["type"]) != (field["name"], field["type"]):
             raise SchemaError(
                 f"The queue needs {new['name']}.{field['name']} as a {field['type']} field. "
                 "Rename yours. Nothing was changed."
             )
-        fields[field["name"]] = fields.get(field["name"], {}) | field
+        fields[field["name"]] = found | field
     indexes = {_index_name(index): index for index in old["indexes"]}
     for index in new["indexes"]:
         # PocketBase refuses two indexes that differ only in name.
