@@ -1,0 +1,29 @@
+"""What someone on call needs. The command line and the dashboard are thin faces on this.
+
+Each function takes a `Connection` first, and has an asyncio twin with an `a` in front.
+"""
+
+from pbqueue.admin.checkup import Finding, adoctor, doctor
+from pbqueue.admin.diagnosis import awhy, why
+from pbqueue.admin.failures import Cause, acauses, aretry_cause, causes, pattern_of, retry_cause
+from pbqueue.admin.lookup import afind_task, find_task
+from pbqueue.admin.metrics import PROMETHEUS_TYPE, aprometheus, prometheus
+
+__all__ = [
+    "PROMETHEUS_TYPE",
+    "Cause",
+    "Finding",
+    "acauses",
+    "adoctor",
+    "afind_task",
+    "aprometheus",
+    "aretry_cause",
+    "awhy",
+    "causes",
+    "doctor",
+    "find_task",
+    "pattern_of",
+    "prometheus",
+    "retry_cause",
+    "why",
+]
