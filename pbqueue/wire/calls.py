@@ -45,12 +45,12 @@ class Call:
         response = yield from session.send("POST", self.path, self.body, **how)
         if response.status == 200 and (receipt := self.receipt_in(_record(response))):
             return receipt
-        if "id" in _not_unique(response) and not (repeat or response.repeated):
-            self.id, self.sent = new_id(), False  # the id is some other call's
-            return (yield from self.make(session, **how))
-        if receipt := (yield from self.stored_receipt(session, **how)):
+        if not (receipt := (yield from self.stored_receipt(session, **how))):
+            raise self.failure(session, response)
+        if response.status == 200 or repeat or response.repeated:
             return receipt
-        raise self.failure(session, response)
+        self.id, self.sent = new_id(), False  # the id, and the receipt, are some other call's
+        return (yield from self.make(session, **how))
 
     def stored_receipt(self, session: Session, **how: Any) -> Steps[Receipt | None]:
         response = yield from session.send("GET", f"{self._records}/{self.id}", **how)

@@ -153,7 +153,7 @@ class Session:
                 f"{self.settings.url} is limiting requests (429). Raise its rate limits.",
                 max(0.1, int(after)) if after.isdecimal() else 1,
             )
-        if response.status >= 500 or response.status == 408:
+        if response.status in (408, 500) or response.status >= 502:
             raise ServerUnavailable(f"{self.settings.url} answered {response.explain()}.")
         if response.status == 413:
             raise RequestTooLarge(

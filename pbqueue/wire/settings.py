@@ -63,6 +63,7 @@ class Settings:
         if (
             url.scheme not in ("http", "https")
             or not url.host
+            or "%" in url.host
             or (url.port or 0) > 65535
             or any((url.userinfo, url.query, url.fragment))
         ):

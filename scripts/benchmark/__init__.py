@@ -1,0 +1,1 @@
+"""The benchmark. Every target is a ratio of two figures from one run."""

@@ -1,0 +1,44 @@
+"""pbqueue through its public interface, with a pydantic payload checked on both sides."""
+
+import asyncio
+import contextlib
+
+from pydantic import BaseModel
+
+from benchmark.peers import Client
+from pbqueue import Connection, Queue
+
+
+class Email(BaseModel):
+    to: str
+    n: int
+
+
+@contextlib.asynccontextmanager
+async def client(address):
+    queue = Queue[Email]("noop", connection=Connection(**address))
+    queue.size()  # logs in
+    yield Client(
+        push=lambda task: queue.push(Email(**task)),
+        bulk=lambda tasks: queue.push_many(Email(**task) for task in tasks),
+        left=queue.size,
+    )
+
+
+def work(address, options, hit):
+    def blocking(email: Email) -> None:
+        hit(email.n)
+
+    async def coroutine(email: Email) -> None:
+        hit(email.n)
+
+    async def sleeping(email: Email) -> None:
+        await asyncio.sleep(0.01)
+        hit(email.n)
+
+    handler = {"sync": blocking, "async": coroutine, "10 ms": sleeping}[options.pop("handler")]
+    connection = Connection(**address)
+    for name in options.pop("queues", ["noop"]):
+        queue = Queue[Email](name, connection=connection)
+        queue.process(**options)(handler)
+    queue.wait()
