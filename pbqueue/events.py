@@ -7,7 +7,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
 
@@ -46,6 +46,11 @@ class JobEvent:
     message: str = ""
 
 
+def _check(name: EventName) -> None:
+    if name not in EVENT_NAMES:
+        raise options.invalid("An event", name, f"one of {', '.join(EVENT_NAMES)}")
+
+
 class Listeners:
     """One queue's listeners."""
 
@@ -54,13 +59,13 @@ class Listeners:
         self._dispatcher = PerProcess(_Dispatcher)
 
     def add(self, name: EventName, listener: Listener) -> None:
-        if name not in EVENT_NAMES:
-            raise options.invalid("An event", name, f"one of {', '.join(EVENT_NAMES)}")
+        _check(name)
         if not callable(listener):
             raise options.invalid("A listener", listener, "a function of one argument")
         self.by_name[name] += (listener,)
 
     def remove(self, name: EventName, listener: Listener) -> None:
+        _check(name)
         self.by_name[name] = tuple(other for other in self.by_name[name] if other != listener)
 
     def emit(self, name: EventName, data: Any) -> None:
@@ -122,7 +127,14 @@ class _OnLoop:
     loop: asyncio.AbstractEventLoop
 
     def __call__(self, data: Any) -> None:
-        asyncio.run_coroutine_threadsafe(self.listener(data), self.loop).result()
+        if self.loop.is_closed():
+            asyncio.run(self.listener(data))
+            return
+        heard = asyncio.run_coroutine_threadsafe(self.listener(data), self.loop)
+        while not wait([heard], timeout=0.5).done:
+            if self.loop.is_closed():  # waiting on would silence every other listener
+                return
+        heard.result()
 
     def __eq__(self, other: object) -> bool:
         return other == self.listener
@@ -132,6 +144,8 @@ class EventStream:
     """An async iterator of events. It listens from the moment it is made until `stopped`."""
 
     def __init__(self, listeners: Listeners, names: tuple[EventName, ...]) -> None:
+        for name in names:
+            _check(name)
         self._listeners = listeners
         self._names = names or EVENT_NAMES
         self._loop = asyncio.get_running_loop()
@@ -154,6 +168,8 @@ class EventStream:
     def close(self) -> None:
         while self._added:
             self._listeners.remove(*self._added.popitem())
+        with contextlib.suppress(RuntimeError):  # the loop has ended
+            self._loop.call_soon_threadsafe(self._arrived.set)
 
     def __aiter__(self) -> Self:
         return self

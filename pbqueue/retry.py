@@ -1,5 +1,6 @@
 """When a failed attempt is tried again."""
 
+import math
 from dataclasses import dataclass
 
 from pbqueue import options
@@ -43,5 +44,8 @@ class Retry:
             return None
         if not isinstance(error, self.on) or isinstance(error, self.unless):
             return None
-        grown = options.seconds("delay", self.delay) * self.factor ** min(attempt - 1, 100)
+        try:
+            grown = options.seconds("delay", self.delay) * float(self.factor) ** (attempt - 1)
+        except OverflowError:
+            grown = math.inf if self.delay else 0
         return min(grown, options.seconds("max_delay", self.max_delay)) * (1 - self.jitter * chance)

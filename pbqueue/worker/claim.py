@@ -1,7 +1,10 @@
 """A worker's record of the tasks that it holds."""
 
 import math
+import os
 from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pbqueue.engine.working import Details, Outcome
@@ -13,6 +16,15 @@ if TYPE_CHECKING:
 
 NO_DETAILS = Details()
 RENEWALS_PER_LEASE = 4
+_OWN_CODE = f"{Path(__file__).parents[1]}{os.sep}"
+
+
+def users_frames(error: BaseException) -> TracebackType | None:
+    """An error's traceback from where pbqueue called the user's code."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_OWN_CODE):
+        frames = frames.tb_next
+    return frames
 
 
 class Claim:
@@ -72,8 +84,9 @@ class Held:
         source = self.claim.feed.source
         where = {"queue": source.name, "task_id": self.id, "attempt": self.attempt}
         line = "Task %s of %s, attempt %d: %s"
+        trace = None if error is None else (type(error), error, users_frames(error))
         source.log.log(
-            level, line, self.id, source.name, self.attempt, message, exc_info=error, extra=where
+            level, line, self.id, source.name, self.attempt, message, exc_info=trace, extra=where
         )
 
 

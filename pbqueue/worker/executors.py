@@ -92,6 +92,8 @@ class LoopFeed(HandlerFeed):
         self._context = contextvars.copy_context()
         self._context.run(running_feed.set, self)
         self._tasks: set[asyncio.Task[None]] = set()
+        self._canary: asyncio.Task[Any] | None = None
+        """A task that only the end of the loop cancels."""
         self._runners = 0
         self._waking = False
 
@@ -103,6 +105,8 @@ class LoopFeed(HandlerFeed):
 
     def _add_runners(self) -> None:
         self._waking = False
+        if not self._canary and self.stop_by is None:
+            self._canary = self._loop.create_task(asyncio.Event().wait())
         calls = math.ceil(len(self.buffer) / (self.handler.batch or 1)) if self.can_begin() else 0
         for _ in range(min(calls, self.handler.concurrency - self._runners, 1 + self._runners)):
             self._runners += 1
@@ -143,17 +147,17 @@ class LoopFeed(HandlerFeed):
 
         for held in group:
             held.interrupt = interrupt
+            if held.stop:  # it was halted just after it was taken
+                interrupt()
         if self.timeout < math.inf:
             timer = self._loop.call_later(self.timeout, _time_out, group)
         try:
             result = self.call(group)
             if inspect.isawaitable(result):
                 result = await result
-        except GeneratorExit:
-            if self._loop.is_closed():
-                raise
-            error = GeneratorExit()
         except BaseException as raised:
+            if self._loop.is_closed():  # the coroutine is being collected
+                raise
             error = raised
         finally:
             calling = False
@@ -161,17 +165,23 @@ class LoopFeed(HandlerFeed):
                 held.interrupt = None
             if timer:
                 timer.cancel()
-        if isinstance(error, asyncio.CancelledError) and runner.cancelling():
-            self._cancelled_from_outside(group)
+        if isinstance(error, asyncio.CancelledError):
+            self._give_up_if_loop_ends(group)
         if to_commit := self.end(group, result, error):
             await arun(self.commit(to_commit))
 
-    def _cancelled_from_outside(self, group: list[Held]) -> None:
+    def _give_up_if_loop_ends(self, group: list[Held]) -> None:
         """A loop that ends cancels all of its tasks, which is no failure of the handler's."""
-        if not all(held.stop for held in group) and self._loop is not _background.get().loop:
+        if self._canary and self._canary.cancelling():
             self.stop(0)
             for held in group:
-                self.give_up(held)
+                if not held.stop:
+                    self.give_up(held)
+
+    def finish(self, error: BaseException | None) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has ended
+            self._loop.call_soon_threadsafe(lambda: self._canary and self._canary.cancel())
+        super().finish(error)
 
 
 def _time_out(group: list[Held]) -> None:

@@ -55,12 +55,18 @@ class Feed:
         self.done: deque[Held] = deque()
         self.rung = True
         """Whether the queue may have ready tasks."""
+        self.barred = False
+        """Whether a pause or a rate lets nothing start before `look_at`, so pushes are no news."""
         self.look_at = 0.0
         self.turned_at = self.dry_at = -math.inf
+        self.stirred_at = 0.0
+        """When the queue's counts may last have changed."""
+        self.backlog_since = math.inf
         self.limited = False
         self.stop_by: float | None = None
         self.closed: Future[None] = Future()
         self._low_water = 0
+        self._wake_below = math.inf
         self._waits = (0, 0.0)
 
     # The consumer's side.
@@ -101,7 +107,7 @@ class Feed:
         """Settle a plain success. It is queued first, so that the feed never looks idle."""
         self.done.append(held)
         held.claim.open.pop(held.id, None)
-        if len(self.buffer) <= self._low_water:
+        if len(self.buffer) <= self._wake_below:
             self.worker.wake()
 
     def settle(self, held: Held, outcome: Outcome, *told: object) -> None:
@@ -137,12 +143,13 @@ class Feed:
 
     def wants(self, now: float) -> tuple[int, int]:
         """How many tasks to claim, and how many of those could start at once."""
-        if self.stop_by is not None or self.worker.last_chances.busy:
+        worker = self.worker
+        if self.stop_by is not None or worker.last_chances.busy or worker.reporter.is_behind:
             return 0, 0
         free = self.capacity - self.count
-        crowded = sum(claim.size for claim in self.claims.values()) > PREFETCH_BYTES
+        crowded = sum(claim.size for claim in list(self.claims.values())) > PREFETCH_BYTES
         ahead = not (self.limited or crowded or self.max_stalls == 1)
-        extra = self.prefetch.extra(now, self.worker.round_trip) if ahead else 0
+        extra = self.prefetch.extra(now, worker.round_trip) if ahead else 0
         self._low_water = extra // 2
         return max(0, min(free + extra, self.prefetch.per_call)), max(0, free)
 
@@ -160,17 +167,21 @@ class Feed:
             done.setdefault(held.claim.id, []).append(held.id)
         want, slots = self.wants(now)
         waits, self._waits = self._waits, (0, 0.0)
-        self.rung &= not want  # a ring from here on is news
+        if self.rung or done:
+            self.stirred_at = now
+        # A ring from here on is news. A turn with no slot free learns nothing, so one is owed.
+        self.rung, self.barred = not want, False
         self.turned_at = now
         return Turn(self.source.name, want, min(want, slots), self.lease, done, *waits)
 
     def accept(self, turn: Turn, grant: Grant, asked_at: float, clock: float) -> None:
         now = time.monotonic()
         self.limited = grant.limited
+        self.barred = grant.look_in < math.inf
         if turn.want and grant.dry:
-            self.dry_at = now
+            self.dry_at, self.backlog_since = now, math.inf
         elif turn.want:
-            self.rung = True
+            self.rung, self.backlog_since = True, min(self.backlog_since, now)
         if grant.paused or grant.limited:
             self.give_back_waiting(keep=0 if grant.paused else self._free_for_waiting())
         if not grant.tasks:
@@ -195,18 +206,23 @@ class Feed:
 
     def tend(self, now: float) -> float:
         """Do what time has made due, and return when to look again."""
-        if any(not claim.open for claim in self.claims.values()):
-            self.claims = {id: claim for id, claim in self.claims.items() if claim.open}
+        for claim in list(self.claims.values()):
+            if not claim.open:
+                self.claims.pop(claim.id, None)
+        # While turns follow each other closely, a timer collects the acknowledgements.
+        gathering = self.stop_by is None and now < self.turned_at + 2 * GATHER
+        self._wake_below = self._low_water if gathering else math.inf
         if self.stop_by is not None:
             return self._wind_down(now, self.stop_by)
         try:
             arrived = self.buffer[0].claim.arrived
         except IndexError:
             return math.inf
-        patience = self.prefetch.patience(self.worker.round_trip)
-        if patience and now > arrived + patience:
+        give_back_at = arrived + self.prefetch.patience(self.worker.round_trip)
+        if now >= give_back_at:
             self.give_back_waiting(keep=self._free_for_waiting())
-        return now + GATHER
+            give_back_at = math.inf
+        return min(give_back_at, now + GATHER if gathering else math.inf)
 
     def _free_for_waiting(self) -> int:
         return max(0, self.capacity - self.count + len(self.buffer))

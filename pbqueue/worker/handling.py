@@ -8,11 +8,9 @@ from typing import Any
 
 from pbqueue.errors import (
     Fail,
-    InvalidOption,
     JobTimeout,
     LeaseLost,
     PayloadError,
-    PBQueueError,
     Snooze,
     TaskCancelled,
 )
@@ -69,6 +67,8 @@ class HandlerFeed(Feed):
     def call(self, group: list[Held]) -> Any:
         handler = self.handler
         if handler.batch:
+            if self.buffer:  # the next batch needs a timer
+                self.worker.wake()
             tasks = [held.task for held in group]
             jobs: list[list[Job]] = [list(map(Job, group))] if handler.takes_job else []
             return handler.function(tasks, *jobs)
@@ -122,7 +122,7 @@ class HandlerFeed(Feed):
                 return Settled(held, outcomes.released(error.delay))
             if error is None:
                 return Settled(held, outcomes.succeeded(held, result), result)
-        except (PayloadError, InvalidOption) as unfit:  # running it again would end the same way
+        except BaseException as unfit:  # a delay or a result; another run would end the same way
             return failure(held, unfit, None)
         return self._failure(held, error)
 
@@ -137,7 +137,7 @@ class HandlerFeed(Feed):
                 yield from direct.settle(settled)
             except LeaseLost:
                 self.settle(settled.held, outcomes.given_back())
-            except PBQueueError as error:
+            except Exception as error:
                 self.settle(*self._failure(settled.held, error))
 
     def tend(self, now: float) -> float:
@@ -153,11 +153,11 @@ class HandlerFeed(Feed):
 
     def _report_overruns(self, now: float) -> float:
         """A thread cannot be killed. It keeps its lock, on which its failure is recorded."""
-        wake_at = now + self.timeout
+        wake_at = math.inf
         for held in self.holding():
             if held.overrun_reported:
                 continue
-            if now < (due := held.started + self.timeout + OVERRUN_AFTER):
+            if now < (due := min(held.started, now) + self.timeout + OVERRUN_AFTER):
                 wake_at = min(wake_at, due)
                 continue
             held.halt(timed_out(held))

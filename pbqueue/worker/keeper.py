@@ -104,7 +104,7 @@ class Keeper:
 
     def _next_stats(self, feed: "Feed") -> float:
         told_at = self._stats_at.get(feed, -math.inf)
-        wanted = feed.source.listeners.by_name["stats"] and feed.turned_at >= told_at
+        wanted = feed.source.listeners.by_name["stats"] and feed.stirred_at >= told_at
         return told_at + STATS_GAP if wanted else math.inf
 
     def errands(self, *, final: bool = False) -> None:

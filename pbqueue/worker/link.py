@@ -20,7 +20,7 @@ T = TypeVar("T")
 CALM_AFTER = 1.0
 
 
-class Abandoned(Exception):
+class Abandoned(ServerUnavailable):
     """Every consumer has stopped, and the server did not come back in time."""
 
 
@@ -37,23 +37,31 @@ class Link:
     def is_up(self) -> bool:
         return not self._failures
 
-    def persist(self, operation: Callable[..., Steps[T]], *args: Any, **how: Any) -> T:
-        """Repeat an operation until the server answers it."""
+    def persist(
+        self, operation: Callable[..., Steps[T]], *args: Any, shrinks: bool = False, **how: Any
+    ) -> T:
+        """Repeat an operation until the server answers it.
+
+        Raises `RequestTooLarge` only to a caller that `shrinks` its request then.
+        """
         while True:
+            self._worker.sit_out(self._retry_at)
             try:
                 return self._try(operation, *args, **how)
-            except RequestTooLarge:
-                raise
-            except (ServerUnavailable, ServerError):
-                self._worker.sit_out(self._retry_at)
+            except (ServerUnavailable, ServerError) as error:
+                if shrinks and isinstance(error, RequestTooLarge):
+                    raise
+                self._went_down(error)
 
     def attempt(self, operation: Callable[..., Steps[T]], *args: Any, **how: Any) -> T | None:
         """For what may be left undone. None if it was."""
+        if time.monotonic() < self._retry_at:
+            return None
         try:
-            return (
-                self._try(operation, *args, **how) if time.monotonic() >= self._retry_at else None
-            )
-        except (ServerUnavailable, ServerError):
+            return self._try(operation, *args, **how)
+        except (ServerUnavailable, ServerError) as error:
+            self._went_down(error)
+            self._worker.ring("", look=True)  # an exchange persists, so it finds the outage's end
             return None
 
     def _try(self, operation: Callable[..., Steps[T]], *args: Any, **how: Any) -> T:
@@ -65,9 +73,8 @@ class Link:
             result = run(
                 operation(self._worker.session, *args, patient=False, timeout=timeout, **how)
             )
-        except (ServerUnavailable, ServerError) as error:
+        except ServerUnavailable:
             self._timeouts += time.monotonic() - start >= timeout and self._timeouts < 7
-            self._went_down(error)
             raise
         if self._failures:
             self._came_up()

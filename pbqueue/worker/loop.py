@@ -1,12 +1,15 @@
 """The control thread. It runs no user code, so a blocked handler cannot cost a lease."""
 
+import contextlib
 import itertools
+import logging
 import math
 import os
 import secrets
 import socket
 import threading
 import time
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from pbqueue.engine import working
@@ -47,7 +50,7 @@ class Worker:
         self.last_chances = LastChances(self)
         self._stream = session.local(Stream)
         self._lock = threading.Lock()
-        self._woken = threading.Event()
+        self._wakes: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe in a signal handler
         self._thread: threading.Thread | None = None
         self._sequence = itertools.count(1)
         self._look_at = math.inf
@@ -67,13 +70,13 @@ class Worker:
         self.wake()
 
     def wake(self) -> None:
-        if not self._woken.is_set():
-            self._woken.set()
+        if self._wakes.empty():
+            self._wakes.put(None)
 
     def ring(self, queue: str, *, look: bool = False) -> None:
         """A queue, or with "" any, may have work. With `look`, ask even with no slot free."""
         for feed in self.feeds:
-            if queue in ("", feed.source.name):
+            if queue in ("", feed.source.name) and (look or not feed.barred):
                 feed.rung = True
                 if look:
                     feed.look_at = 0
@@ -108,7 +111,9 @@ class Worker:
         try:
             while self._step():
                 pass
-        except Abandoned:
+        except Abandoned as error:
+            for feed in self.feeds if self.holds_locks else ():
+                feed.source.report(error, "Some tasks will run again", logging.WARNING)
             self._end(None)
         except BaseException as error:
             for feed in self.feeds:
@@ -119,8 +124,9 @@ class Worker:
 
     def _step(self) -> bool:
         """Renewals go first, so that after an outage no lease of ours is reaped."""
-        self._woken.clear()
-        wake_at = self._tend()
+        while not self._wakes.empty():
+            self._wakes.get()
+        self._tend()
         now = time.monotonic()
         if now >= self.reporter.next_report():
             self._hand_over()
@@ -137,7 +143,6 @@ class Worker:
         self._let_go()
         now = time.monotonic()
         wake_at = min(
-            wake_at,
             self._tend(),
             self.reporter.next_report(),
             self.keeper.next_upkeep(),
@@ -145,9 +150,11 @@ class Worker:
             min((feed.next_turn(now) for feed in self.feeds), default=self._leave_at),
             self._look_at if self.feeds else math.inf,
         )
-        if wake_at > now:
-            self._hand_over()
-            self._woken.wait(min(wake_at - now, POLL))
+        if wake_at > now and any(feed.incoming for feed in self.feeds):
+            self._hand_over()  # and step again, since tasks in a buffer have timers of their own
+        elif wake_at > now:
+            with contextlib.suppress(Empty):
+                self._wakes.get(timeout=min(wake_at - now, POLL))
         return bool(self.feeds) or not self._leave()
 
     def _tend(self) -> float:
@@ -162,7 +169,7 @@ class Worker:
         if not (feeds := self.feeds):
             return
         topics = dict(ORDERS)
-        if any(not feed.rung or now < feed.dry_at + BUSY_AFTER for feed in feeds):
+        if any(now < feed.backlog_since + BUSY_AFTER for feed in feeds):
             topics |= ARRIVALS | dict.fromkeys(self.keeper.bound, "id")
         if self._stream.listen(self, topics):
             self.hear_reconnect()
@@ -191,11 +198,10 @@ class Worker:
         self._unsent_acks = False
         asked_at, now = now, time.monotonic()
         self.round_trip += (min(now - asked_at, 1) - self.round_trip) * 0.2
-        self._look_at = min(self._look_at, self._timer(now, reply.upkeep_in))
+        self._look_at = min(self._look_at, now + POLL, self._timer(now, reply.upkeep_in))
         for feed, turn, grant in zip(feeds, turns, reply.grants, strict=True):
             feed.accept(turn, grant, asked_at, reply.clock)
-            look_at = min(now + min(grant.look_in, POLL), self._timer(now, grant.upkeep_in))
-            feed.look_at = min(feed.look_at, look_at)
+            feed.look_at = min(feed.look_at, now + grant.look_in, self._timer(now, grant.upkeep_in))
             if grant.tasks and not feed.renews:
                 self._look_at = min(self._look_at, now + feed.lease)
         return sum(len(feed.incoming) for feed in feeds) >= OVERLAP_FROM
@@ -214,7 +220,7 @@ class Worker:
             self._tend()
             patience = FLUSH if self.holds_locks else -math.inf
             if all(f.stop_by is not None and now > f.stop_by + patience for f in self.feeds):
-                raise Abandoned
+                raise Abandoned("The worker stopped while PocketBase was not answering.")
             time.sleep(min(until - now, 0.05))
 
     def _let_go(self) -> None:
@@ -224,15 +230,17 @@ class Worker:
         with self._lock:
             self.feeds = tuple(feed for feed in self.feeds if feed not in spent)
             self._leave_at = time.monotonic() + LINGER
-        if any(feed.renews for feed in spent):
-            self.keeper.run_errands(Errands([f.source.name for f in spent], [], True))
-            if self.feeds:
-                self.keeper.errands(final=True)
-            else:
-                self.keeper.say_goodbye()
-                self._leave_at = 0
-        for feed in spent:
-            feed.finish(None)
+        try:
+            if any(feed.renews for feed in spent):
+                self.keeper.run_errands(Errands([f.source.name for f in spent], [], True))
+                if self.feeds:
+                    self.keeper.errands(final=True)
+                else:
+                    self.keeper.say_goodbye()
+                    self._leave_at = 0
+        finally:
+            for feed in spent:
+                feed.finish(None)
 
     def _leave(self) -> bool:
         if time.monotonic() < self._leave_at:
@@ -248,10 +256,12 @@ class Worker:
     def _end(self, error: BaseException | None) -> None:
         """Stop with no word to the server. The leases run out, and the tasks run again."""
         with self._lock:
-            feeds, self.feeds, self._thread = self.feeds, (), None
+            feeds = [feed for feed in self.feeds if error or feed.stop_by is not None]
+            self.feeds = tuple(feed for feed in self.feeds if feed not in feeds)  # came just now
             self._stream.leave(self)
-            self.keeper.due = True
+            self.keeper.due, self._unsent_acks = True, False
             self.last_chances = LastChances(self)
+            self._thread = start_thread("control", self._run) if self.feeds else None
         for feed in feeds:
             feed.stop(0)
             for held in feed.holding():

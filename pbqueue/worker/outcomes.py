@@ -1,17 +1,15 @@
 """How a job's end is stored. These are pure rules."""
 
 import traceback
-from pathlib import Path
 from typing import Any
 
 from pbqueue import options
 from pbqueue.engine.working import Outcome
 from pbqueue.errors import Fail, PayloadError
-from pbqueue.worker.claim import Held
+from pbqueue.worker.claim import Held, users_frames
 
 MAX_REASON = 4000
 MAX_SUMMARY = 300
-_OWN_CODE = str(Path(__file__).parent)
 
 
 def given_back() -> Outcome:
@@ -64,13 +62,12 @@ def describe(error: BaseException) -> tuple[str, str]:
         message = str(error)
     except BaseException:
         message = "<its __str__ failed>"
-    whole = message if isinstance(error, Fail) else f"{type(error).__name__}: {message}"
+    kind = type(error).__name__
+    whole = (message if isinstance(error, Fail) else f"{kind}: {message}") if message else kind
     summary = shortened(" ".join(whole[: MAX_SUMMARY * 10].split()), MAX_SUMMARY)
     if isinstance(error, Fail | PayloadError):
         return summary, shortened(whole, MAX_REASON)
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith(_OWN_CODE):
-        frames = frames.tb_next
+    frames = users_frames(error)
     try:
         lines = traceback.format_exception(type(error), error, frames)
     except BaseException:

@@ -1,6 +1,7 @@
 """How many tasks to claim beyond those that can start at once."""
 
 import bisect
+import math
 from collections import deque
 from typing import Literal
 
@@ -39,6 +40,6 @@ class Prefetch:
         lately = len(self._ends) - bisect.bisect_left(self._ends, now - 2 * horizon)
         return int(min(by_time, 4 * lately, MOST))
 
-    def patience(self, round_trip: float) -> float | None:
+    def patience(self, round_trip: float) -> float:
         """How long a prefetched task may wait before it is given back."""
-        return None if self.fixed else 4 * (HORIZON + round_trip)
+        return math.inf if self.fixed else 4 * (HORIZON + round_trip)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pbqueue.worker.loop import Worker
 
 PROGRESS_GAP = 0.1
+SMALL_CALL = 8000  # bytes; a proxy that refuses so few is broken, which is an outage
 
 
 def lease_lost(held: Held) -> LeaseLost:
@@ -26,6 +27,11 @@ def lease_lost(held: Held) -> LeaseLost:
         f"Task {held.id} is no longer held: its lease ran out, or it was deleted. "
         "Another worker may run it. Use a longer lease."
     )
+
+
+def _size(settled: Settled) -> int:
+    """About how many bytes it adds to a report."""
+    return 200 + len(settled.outcome.get("result", "")) + len(settled.outcome.get("reason", ""))
 
 
 def check_renewal(claims: list[Claim], reported: Reported, asked_at: float) -> None:
@@ -51,6 +57,8 @@ class Reporter:
         self._call_bytes = CALL_BYTES
         self.check_now = False
         """Set to renew every lease at once, which also reads the requests to cancel."""
+        self.is_behind = False
+        """Whether the last report had no room for all outcomes. No more is claimed meanwhile."""
 
     @property
     def is_empty(self) -> bool:
@@ -87,19 +95,22 @@ class Reporter:
 
     def _renewable(self) -> list[Claim]:
         feeds = (feed for feed in self._worker.feeds if feed.renews)
-        return [claim for feed in feeds for claim in feed.claims.values() if claim.open]
+        return [claim for feed in feeds for claim in list(feed.claims.values()) if claim.open]
 
     def report(self) -> None:
         now = time.monotonic()
         check, self.check_now = self.check_now, False
         claims = self._renewable()
-        if not (check or any(claim.renew_at <= now for claim in claims)):
-            claims = []
         with self._lock:
             notes, self._notes = self._notes, {}
             after_notes, self._after_notes = self._after_notes, []
             self._notes_at = now + PROGRESS_GAP
             batch = self._next_batch()
+            self.is_behind = len(batch) < len(self._settled)
+            if self.is_behind:  # an outcome that waits its turn still needs its lock
+                claims = list({*claims, *(settled.held.claim for settled in self._settled)})
+        if not (check or any(claim.renew_at <= now for claim in claims)):
+            claims = []
         if not (claims or notes or batch):
             return
         call = working.report_call(
@@ -107,21 +118,28 @@ class Reporter:
             [working.fenced(held.id, held.claim.id, note) for held, note in notes.items()],
             [working.fenced(one.held.id, one.held.claim.id, one.outcome) for one in batch],
         )
+        shrinks = sum(map(_size, batch)) > SMALL_CALL
         try:
-            reply = self._worker.link.persist(calls.make, call)
+            reply = self._worker.link.persist(calls.make, call, shrinks=shrinks)
         except RequestTooLarge as error:
             self._shrink(batch, error)
-        else:
-            reported = working.read_report(reply)
-            check_renewal(claims, reported, now)
-            self._confirm(batch, reported)
+            with self._lock:
+                self._notes = {
+                    h: notes.get(h, Note()) | n for h, n in (notes | self._notes).items()
+                }
+                self._after_notes += after_notes
+            self.check_now |= check
+            return
+        reported = working.read_report(reply)
+        check_renewal(claims, reported, now)
+        self._confirm(batch, reported)
         for then in after_notes:
             then()
 
     def _next_batch(self) -> list[Settled]:
         batch, size = list[Settled](), 0
         for settled in self._settled:
-            size += len(settled.outcome.get("result", "")) + len(settled.outcome.get("reason", ""))
+            size += _size(settled)
             if batch and (size > self._call_bytes or len(batch) == TASKS_PER_CALL):
                 break
             batch.append(settled)
@@ -137,7 +155,7 @@ class Reporter:
             elif settled.held.started < math.inf:
                 settled.held.log(logging.WARNING, "its lease was lost, so its outcome was refused")
                 settled.held.claim.feed.source.listeners.emit("error", lease_lost(settled.held))
-            settled.held.claim.feed.turned_at = time.monotonic()
+            settled.held.claim.feed.stirred_at = time.monotonic()
         with self._lock:
             for _ in batch:
                 self._settled.popleft()
@@ -145,8 +163,11 @@ class Reporter:
 
     def _shrink(self, batch: list[Settled], error: RequestTooLarge) -> None:
         """A proxy refused the report: send less at a time, and fail a result that never fits."""
-        self._call_bytes //= 2 if len(batch) > 1 else 1
-        if len(batch) == 1 and "result" in batch[0].outcome:
-            held = batch[0].held
-            with self._lock:
-                self._settled[0] = Settled(held, outcomes.failed(held, error), None, error)
+        if len(batch) > 1:
+            self._call_bytes = sum(map(_size, batch)) // 2
+            return
+        held = batch[0].held
+        with self._lock:
+            self._settled[0] = Settled(held, outcomes.failed(held, error), None, error)
+        held.log(logging.ERROR, f"failed, since its result cannot be stored: {error}")
+        held.claim.feed.source.listeners.emit("error", error)

@@ -11,11 +11,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from pbqueue.engine import calls, reading
 from pbqueue.errors import InvalidOption, ServerUnavailable, WaitTimeout
-from pbqueue.process import PerProcess
+from pbqueue.process import PerProcess, start_thread
 from pbqueue.wire.drivers import arun, run
 from pbqueue.wire.steps import Pause, Steps, Wait
 from pbqueue.worker.executors import LoopFeed, ThreadFeed, background_loop, running_feed
@@ -29,8 +31,20 @@ EXIT_GRACE = 5.0
 Hook = Callable[[], object]
 Loop = asyncio.AbstractEventLoop
 
+
+@dataclass
+class _Run:
+    """A service from its start until its shutdown hooks have ended."""
+
+    feed: HandlerFeed
+    loop: Loop | None
+    ending: threading.Lock = field(default_factory=threading.Lock)
+    """Taken by the one caller who runs the shutdown hooks."""
+    ended: Future[None] = field(default_factory=Future)
+
+
 _collected: list[list["Service"]] = []
-_running = PerProcess(dict["Service", tuple[HandlerFeed, Loop | None]])
+_running = PerProcess(dict["Service", _Run])
 
 
 @contextlib.contextmanager
@@ -68,7 +82,7 @@ class Service:
     def feed(self) -> HandlerFeed | None:
         """None unless it has been started in this process, and not stopped."""
         started = _running.get().get(self)
-        return started[0] if started else None
+        return started.feed if started else None
 
     def register(self, handler: Handler) -> None:
         if self.feed and not self.feed.closed.done():
@@ -80,6 +94,8 @@ class Service:
 
     def start(self, loop: Loop | None = None) -> Steps[HandlerFeed]:
         """Check the server, run the hooks, and claim. Async code runs on `loop` if given."""
+        if self.closed_by_user:
+            yield from stop_all([self])
         if self.feed:
             return self.feed
         if not self.handler:
@@ -89,13 +105,13 @@ class Service:
         source = self.source()
         yield from calls.query(source.session, "ping")
         for hook in self.on_startup:
-            yield from _call(hook, loop)
+            yield from call_hook(hook, loop)
         feed = (
             LoopFeed(source, self.handler, loop or background_loop())
             if self.handler.is_async
             else ThreadFeed(source, self.handler)
         )
-        if (first := _running.get().setdefault(self, (feed, loop))[0]) is not feed:
+        if (first := _running.get().setdefault(self, _Run(feed, loop)).feed) is not feed:
             return first
         self.closed_by_user = False
         source.listeners.emit("connected", source.name)
@@ -103,18 +119,30 @@ class Service:
         return feed
 
     def stop(self, grace: float = GRACE) -> Steps[None]:
-        """A handler cannot wait for its own end, so from there this only begins the stop."""
-        if not (feed := self.feed):
+        """A handler cannot wait for its own end, so from there another thread sees it through."""
+        if not (started := _running.get().get(self)):
             return
-        feed.stop(grace)
-        if running_feed.get(None) is feed:
-            return
+        started.feed.stop(grace)
+        if running_feed.get(None) is started.feed:
+            start_thread("closing", lambda: run(self._end(started)))
+        else:
+            yield from self._end(started)
+
+    def _end(self, started: _Run) -> Steps[None]:
+        feed = started.feed
         while not (yield Wait(feed.closed, 0.5)):
-            if time.monotonic() > (feed.stop_by or 0) + 2 * FLUSH:
+            nothing_to_send = feed.is_spent() and not feed.worker.holds_locks
+            late = time.monotonic() > (feed.stop_by or 0) + 2 * FLUSH
+            if late or (nothing_to_send and not feed.worker.link.is_up):
                 break
-        if started := _running.get().pop(self, None):
-            for hook in reversed(self.on_shutdown):
-                yield from _call(hook, started[1])
+        if started.ending.acquire(blocking=False):
+            try:
+                for hook in reversed(self.on_shutdown):
+                    yield from call_hook(hook, started.loop)
+            finally:
+                if _running.get().get(self) is started:
+                    _running.get().pop(self, None)
+                started.ended.set_result(None)
         yield Wait(feed.source.listeners.flushed(), FLUSH)
 
     def __enter__(self) -> Self:
@@ -132,23 +160,26 @@ class Service:
         await arun(stop_all([self]))
 
 
-def _call(hook: Hook, loop: Loop | None) -> Steps[None]:
+def call_hook(hook: Hook, loop: Loop | None) -> Steps[None]:
     if inspect.iscoroutine(called := hook()):
-        future = asyncio.run_coroutine_threadsafe(called, loop or background_loop())
+        home = loop if loop and loop.is_running() else background_loop()
+        future = asyncio.run_coroutine_threadsafe(called, home)
         yield Wait(future)
         future.result()
 
 
 def stop_all(services: Sequence[Service], grace: float = GRACE) -> Steps[None]:
-    """Raises the error that ended a worker, if one did."""
-    feeds = [service.feed for service in services if service.feed]
-    for feed in feeds:
-        feed.stop(grace)
-    for service in services:
-        yield from service.stop(grace)
-    for feed in feeds:
-        if feed.closed.done():
-            feed.closed.result()
+    """One that is stopping keeps its deadline. Raises the error that ended a worker, if any."""
+    runs = {service: started for service in services if (started := _running.get().get(service))}
+    for started in runs.values():
+        if started.feed.stop_by is None:
+            started.feed.stop(grace)
+    for service, started in runs.items():
+        yield from service._end(started)
+        yield Wait(started.ended)
+    for started in runs.values():
+        if started.feed.closed.done():
+            started.feed.closed.result()
 
 
 def serve(
@@ -162,6 +193,8 @@ def serve(
     """Work until one of the services is stopped, or with `drain` until the work runs out."""
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     try:
+        if not drain and any(service.closed_by_user for service in services):
+            return
         feeds = []
         for service in services:
             feeds.append((yield from service.start(loop)))
@@ -239,5 +272,7 @@ def _stop_at_exit() -> None:
             "pbqueue: the program ended, so its worker stops. To keep working, call queue.wait().",
             file=sys.stderr,
         )
+    for feed in filter(None, (service.feed for service in services)):
+        feed.stop(EXIT_GRACE)
     with contextlib.suppress(Exception):
-        run(stop_all(services, EXIT_GRACE))
+        run(stop_all(services))
