@@ -6,12 +6,13 @@ from typing import Self, TypeVar, Unpack
 from pbqueue.connection import Connection, default_connection
 from pbqueue.engine import access, calls
 from pbqueue.engine.pushing import Chunk, Stored
-from pbqueue.errors import InvalidOption
+from pbqueue.errors import InvalidOption, TaskNotFound
 from pbqueue.options import PushOptions
 from pbqueue.queue import Queue
 from pbqueue.ref import TaskRef
 from pbqueue.task import Record
 from pbqueue.wire import records
+from pbqueue.wire.calls import Refused
 from pbqueue.wire.drivers import arun, run
 from pbqueue.wire.steps import Steps
 
@@ -30,7 +31,7 @@ class Transaction:
         self._writes = records.Writes()
         self._chunks: list[Chunk] = []
         self._refs: list[tuple[TaskRef[object], Chunk, int]] = []
-        self._open = True
+        self._entered = self._open = False
 
     def create_record(self, collection: str, data: Record) -> str:
         """Returns the id that the record will have."""
@@ -60,11 +61,10 @@ class Transaction:
 
     def _pending(self) -> records.Writes:
         if not self._open:
-            raise InvalidOption("This transaction has ended. Make another.")
+            raise InvalidOption("A Transaction works only inside its `with` block.")
         return self._writes
 
     def _end(self, *, commit: bool) -> Steps[None]:
-        self._pending()
         self._open = False
         if not commit or not (self._chunks or self._writes.items):
             return
@@ -74,7 +74,15 @@ class Transaction:
             yield from self._session.local(access.Owners).admit()
         # Even with no task there is a call, since its receipt makes a repeat harmless.
         made = [chunk.call(strict=True) for chunk in self._chunks] or [calls.ring_call("")]
-        receipts = yield from records.commit(self._session, made, self._writes.items)
+        try:
+            receipts = yield from records.commit(self._session, made, self._writes.items)
+        except Refused as error:
+            if any("after" in given for chunk in self._chunks for given in chunk.options):
+                raise TaskNotFound(
+                    "Nothing was saved, since after= names a task that is missing or not kept. "
+                    "A parent needs a declared result type or keep=True."
+                ) from error
+            raise
         stored = {
             chunk: chunk.read(json.loads(calls.reply_text(receipt)))
             for chunk, receipt in zip(self._chunks, receipts, strict=False)
@@ -84,13 +92,16 @@ class Transaction:
             ref.kept = ref.kept if ref.created else None
 
     def __enter__(self) -> Self:
+        if self._entered:
+            raise InvalidOption("A Transaction is for one `with` block. Make another.")
+        self._entered = self._open = True
         return self
 
     def __exit__(self, error: object, *_: object) -> None:
         run(self._end(commit=error is None))
 
     async def __aenter__(self) -> Self:
-        return self
+        return self.__enter__()
 
     async def __aexit__(self, error: object, *_: object) -> None:
         await arun(self._end(commit=error is None))

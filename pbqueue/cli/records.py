@@ -1,3 +1,128 @@
+"""The commands that connect a queue to the application's records and to its users."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from pbqueue.cli.common import Url, connect, printable
+
 commands = typer.Typer()
+
+QueueName = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's name.")]
+Collection = Annotated[str, typer.Argument(metavar="COLLECTION", help="A collection of your app.")]
+Migration = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Write a JS migration into DIR, and use no server."),
+]
+
+
+@commands.command()
+def bind(
+    queue: QueueName,
+    collection: Collection,
+    on: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ACTIONS", help="Any of create,update,delete. Default: create."),
+    ] = None,
+    changed: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELDS", help="Count an update only if one of these changed."),
+    ] = None,
+    owner: Annotated[
+        str | None,
+        typer.Option(metavar="FIELD", help="The field with the id of the user who may watch."),
+    ] = None,
+    backfill: Annotated[
+        bool, typer.Option("--backfill", help="Also enqueue the records that exist.")
+    ] = False,
+    migration: Migration = None,
+    url: Url = None,
+) -> None:
+    """Enqueue a task whenever a record changes.
+
+    \b
+    Example:
+      pbqueue bind transcribe uploads --on create,update --changed audio --owner owner
+    """
+    from pbqueue.engine import bindings
+    from pbqueue.wire.drivers import run
+
+    actions = _listed(on) or ["create"]
+    binding = bindings.Binding.parse(queue, collection, actions, _listed(changed), owner, backfill)
+    if migration:
+        _say(f"Wrote {bindings.write_bind(migration, binding)}")
+        return
+    count = run(bindings.bind(connect(url).session, binding))
+    _say(f"Bound {collection} to {queue}, on {', '.join(binding.on)}.")
+    if backfill:
+        _say(f"Existing records enqueued: {count:,}.")
+
+
+@commands.command()
+def unbind(
+    queue: QueueName, collection: Collection, migration: Migration = None, url: Url = None
+) -> None:
+    """Stop enqueuing a collection's changes. Its tasks so far stay.
+
+    \b
+    Example:
+      pbqueue unbind transcribe uploads
+    """
+    from pbqueue.engine import bindings
+    from pbqueue.queue import Queue
+
+    if migration:
+        _say(f"Wrote {bindings.write_unbind(migration, queue, collection)}")
+    elif Queue(queue, connection=connect(url)).unbind(collection):
+        _say(f"Unbound {collection} from {queue}.")
+    else:
+        _say(f"{collection} was not bound to {queue}.")
+
+
+@commands.command()
+def allow_users(
+    queue: QueueName,
+    cap: Annotated[
+        int, typer.Option(metavar="N", help="The most unfinished tasks that a user may have.")
+    ] = 10,
+    collection: Annotated[
+        str, typer.Option(metavar="NAME", help="The auth collection that they log in to.")
+    ] = "users",
+    url: Url = None,
+) -> None:
+    """Let logged-in users push to a queue from a browser.
+
+    They push only as themselves, and set only the payload. forbid-users undoes it.
+
+    \b
+    Example:
+      pbqueue allow-users reports --cap 3
+    """
+    from pbqueue.queue import Queue
+
+    Queue(queue, connection=connect(url)).allow_users(collection, cap=cap)
+    _say(f"Members of {collection} may push to {queue}. Unfinished tasks for each: {cap:,}.")
+
+
+@commands.command()
+def forbid_users(queue: QueueName, url: Url = None) -> None:
+    """Stop users from pushing to a queue. Their tasks so far stay.
+
+    \b
+    Example:
+      pbqueue forbid-users reports
+    """
+    from pbqueue.queue import Queue
+
+    Queue(queue, connection=connect(url)).forbid_users()
+    _say(f"Users may not push to {queue}.")
+
+
+def _listed(values: list[str] | None) -> list[str]:
+    """An option may be repeated, or hold commas."""
+    return [part.strip() for value in values or [] for part in value.split(",")]
+
+
+def _say(line: str) -> None:
+    typer.echo(printable(line))

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from pbqueue.engine import acting, calls
+from pbqueue import options
+from pbqueue.engine import acting, calls, install
 from pbqueue.engine.calls import STATUS
-from pbqueue.errors import InvalidOption
+from pbqueue.errors import InvalidOption, LoginError
 from pbqueue.wire.session import Session, segment
 from pbqueue.wire.steps import Steps
 
@@ -12,51 +13,73 @@ OWNER_RULE = '@request.auth.id != "" && owner = @request.auth.id'
 
 
 def collection(session: Session, name: str) -> Steps[dict[str, Any]]:
-    response = yield from session.send("GET", f"/api/collections/{segment(name)}")
+    path = f"/api/collections/{segment(options.name('collection', name))}"
+    response = yield from session.send("GET", path)
     if response.status != 200:
         raise InvalidOption(f"{session.settings.url} has no collection named {name!r}.")
     return dict(response.json())
 
 
 def set_rules(session: Session, name: str, rules: dict[str, str | None]) -> Steps[None]:
-    yield from session.fetch("PATCH", f"/api/collections/{segment(name)}", rules)
+    """By import: for a PATCH, automigrate writes a file that fails on a server with no queue."""
+    live = yield from collection(session, name)
+    yield from install.import_collections(session, [{"id": live["id"], **rules}])
+
+
+def admit_owners(session: Session) -> Steps[None]:
+    """Let owners read their status records, unless the user has written a rule for that."""
+    yield from calls.query(session, "ping")
+    if session.is_superuser:  # making a limited login has set the rules already
+        status = yield from collection(session, STATUS)
+        if unset := [rule for rule in ("listRule", "viewRule") if status[rule] is None]:
+            yield from set_rules(session, STATUS, dict.fromkeys(unset, OWNER_RULE))
 
 
 class Owners:
-    """The first task with an owner asks that owners may read their status records."""
+    """A process's first push of a task with an owner admits them all."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._admitted = False
 
     def admit(self) -> Steps[None]:
-        if self._admitted:
-            return
-        yield from calls.query(self._session, "ping")
-        if self._session.is_superuser:  # making a limited login has set the rules already
-            status = yield from collection(self._session, STATUS)
-            if unset := [rule for rule in ("listRule", "viewRule") if status[rule] is None]:
-                yield from set_rules(self._session, STATUS, dict.fromkeys(unset, OWNER_RULE))
-        self._admitted = True
+        if not self._admitted:
+            yield from admit_owners(self._session)
+            self._admitted = True
 
 
 def allow_users(session: Session, queue: str, users: str, cap: int | None) -> Steps[None]:
     """Let the members of an auth collection push to a queue; with no `cap`, stop them."""
-    members = (yield from collection(session, users)) if cap else {"type": "auth", "id": None}
-    if members["type"] != "auth":
-        raise InvalidOption(f"{users} is no auth collection. Name the one that users log in to.")
+    yield from calls.query(session, "ping")
+    if not session.is_superuser:
+        raise LoginError("Only a superuser may say which queues users push to.")
+    settings: dict[str, Any] = {"user_cap": cap}
     if cap:
-        yield from session.local(Owners).admit()
-    settings = {"user_cap": cap, "user_collection": members["id"]}
+        members = yield from collection(session, users)
+        if members["type"] != "auth":
+            raise InvalidOption(
+                f"{users} is no auth collection. Name the one that users log in to."
+            )
+        settings["user_collection"] = members["id"]
+        yield from admit_owners(session)
     yield from acting.act(session, "configure", queue, settings)
-    catalog = yield from calls.query(session, "catalog")
-    clauses = [
-        f'(queue = "{_escaped(name)}" && @request.auth.collectionId = "{_escaped(member_of)}")'
-        for name, (*_, member_of, most) in catalog["settings"].items()
-        if most
-    ]
-    rule = f"{OWNER_RULE} && ({' || '.join(clauses)})" if clauses else None
-    yield from set_rules(session, STATUS, {"createRule": rule})
+    # Another process may open another queue meanwhile, so look again after each change.
+    while True:
+        live = (yield from collection(session, STATUS))["createRule"]
+        rule = _create_rule((yield from calls.query(session, "catalog"))["settings"])
+        if rule == live:
+            return
+        yield from set_rules(session, STATUS, {"createRule": rule})
+
+
+def _create_rule(settings: dict[str, list[Any]]) -> str | None:
+    """The server picks the id: a chosen one could stand in the way of another task's."""
+    queues = " || ".join(
+        f'(queue = "{_escaped(name)}" && @request.auth.collectionId = "{_escaped(members)}")'
+        for name, (_, _, _, members, cap, *_) in settings.items()
+        if cap
+    )
+    return f"{OWNER_RULE} && @request.body.id:isset = false && ({queues})" if queues else None
 
 
 def _escaped(name: str) -> str:

@@ -1,27 +1,39 @@
 """The application's own records: reading them, and changing them in one batch with calls."""
 
-import json
+import secrets
+import string
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import httpx
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from pbqueue import options
 from pbqueue.errors import PayloadError, RecordError, SettingsError
 from pbqueue.wire.calls import Call, Receipt, Refused
-from pbqueue.wire.ids import new_id
 from pbqueue.wire.session import Encoded, Session, dump, segment
 from pbqueue.wire.steps import Pause, Response, Steps
 
 DOWNLOAD_TIMEOUT = 300
+PAUSES = (0.2, 1, 3, 6)  # together, twice the window of PocketBase's default rate limit
 
 
-class File(NamedTuple):
-    """A value for a file field."""
+@dataclass(frozen=True, repr=False)
+class File:
+    """A value for a file field. In a list, it may stand beside the names of files to keep."""
 
     name: str
     content: bytes
+
+    def __post_init__(self) -> None:
+        options.name("A file's name", self.name)
+        if not isinstance(self.content, bytes):
+            raise options.invalid("A file's content", type(self.content), "bytes")
+
+    def __repr__(self) -> str:
+        return f"<File {self.name!r} of {len(self.content):,} bytes>"
 
 
 class Write(NamedTuple):
@@ -31,61 +43,77 @@ class Write(NamedTuple):
     files: list[tuple[str, File]]
 
 
-def record_path(collection: str, record_id: str | None = None) -> str:
-    records = f"/api/collections/{segment(options.name('collection', collection))}/records"
+def _path(collection: str, record_id: str | None, escape: Callable[[str], str]) -> str:
+    records = f"/api/collections/{escape(options.name('collection', collection))}/records"
     if record_id is None:
         return records
-    return f"{records}/{segment(options.name('A record id', record_id))}"
+    return f"{records}/{escape(options.name('A record id', record_id))}"
+
+
+def _unescaped(name: str) -> str:
+    """PocketBase does not decode the URLs in a batch."""
+    if "/" in name or "?" in name:
+        raise options.invalid("A collection's name or a record's id", name, "free of / and ?")
+    return name
 
 
 class Writes:
-    """Changes that wait to be sent together."""
+    """Changes that wait to be sent together. Each is checked and copied as it is added."""
 
     def __init__(self) -> None:
         self.items: list[Write] = []
 
     def create(self, collection: str, data: dict[str, Any]) -> str:
-        data = {"id": new_id(), **data}
-        self._add("POST", record_path(collection), data)
-        return str(data["id"])
+        write = _write("POST", _path(collection, None, _unescaped), data)
+        write.body["id"] = write.body.get("id") or _random_id()
+        self.items.append(write)
+        return str(write.body["id"])
 
     def update(self, collection: str, record_id: str, data: dict[str, Any]) -> None:
-        self._add("PATCH", record_path(collection, record_id), data)
+        self.items.append(_write("PATCH", _path(collection, record_id or "", _unescaped), data))
 
     def delete(self, collection: str, record_id: str) -> None:
-        self._add("DELETE", record_path(collection, record_id), {})
-
-    def _add(self, method: str, url: str, data: dict[str, Any]) -> None:
-        body, files = {}, []
-        for field, value in data.items():
-            values = value if isinstance(value, list) else [value]
-            if values and all(isinstance(one, File) for one in values):
-                files += [(field, file) for file in values]
-                continue
-            if isinstance(value, datetime):
-                options.moment(field, value)
-            try:
-                body[field] = json.loads(to_json(value), parse_constant=_refuse)
-            except ValueError as error:
-                raise PayloadError(
-                    f"The field {field} is not JSON: {error}. Send files as File(name, content)."
-                ) from None
-        self.items.append(Write(method, url, body, files))
+        self.items.append(_write("DELETE", _path(collection, record_id or "", _unescaped), {}))
 
 
-def _refuse(constant: str) -> None:
-    raise ValueError(f"it holds {constant}")
+def _random_id() -> str:
+    """As PocketBase makes them. A task's id tells the time, and an app may count on secrecy."""
+    return "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(15))
+
+
+def _write(method: str, url: str, data: dict[str, Any]) -> Write:
+    if not isinstance(data, Mapping):
+        raise options.invalid("A record's data", type(data), "a dict of fields")
+    write = Write(method, url, {}, [])
+    for field, value in data.items():
+        options.name("A field's name", field)
+        values = value if isinstance(value, list | tuple) else [value]
+        if files := [one for one in values if isinstance(one, File)]:
+            write.files.extend((field, file) for file in files)
+            if kept_names := [one for one in values if not isinstance(one, File)]:
+                write.body[field] = _as_json(field, kept_names)
+        else:
+            write.body[field] = _as_json(field, value)
+    return write
+
+
+def _as_json(field: str, value: Any) -> Any:
+    if isinstance(value, datetime):
+        options.moment(field, value)
+    if isinstance(value, bytes | bytearray):
+        raise PayloadError(f"The field {field} holds bytes. Send a file as File(name, content).")
+    try:
+        return from_json(to_json(value), allow_inf_nan=False)
+    except ValueError:
+        raise PayloadError(
+            f"The field {field} is not JSON. It may hold NaN, a cycle or an object of your own."
+        ) from None
 
 
 def commit(session: Session, calls: list[Call], writes: list[Write]) -> Steps[list[Receipt]]:
     """Make the calls and the writes in one transaction. A repeat gets the first one's receipts."""
     everything = [Write("POST", call.path, call.body, []) for call in calls] + writes
-    while True:
-        response = yield from session.send("POST", "/api/batch", _batch(everything))
-        place, cause = _failed_item(response)
-        if cause.get("status") != 429:
-            break
-        yield Pause(1)
+    response = yield from _send(session, _batch(everything))
     if response.status == 403:
         raise SettingsError(
             "Saving records together with a task needs PocketBase's batch API, which is off by "
@@ -95,18 +123,43 @@ def commit(session: Session, calls: list[Call], writes: list[Write]) -> Steps[li
     answers = response.json() if response.status == 200 else [{}] * len(calls)
     for call, answer in zip(calls, answers, strict=False):
         receipt = call.receipt_in(answer.get("body", {}))
-        if receipt := receipt or (yield from call.stored_receipt(session)):
-            receipts.append(receipt)
-    if len(receipts) == len(calls):
-        return receipts
+        if not (receipt := receipt or (yield from call.stored_receipt(session))):
+            raise _failure(session, response, calls, everything)
+        receipts.append(receipt)
+    return receipts
+
+
+def _send(session: Session, batch: Encoded | dict[str, Any]) -> Steps[Response]:
+    """A batch that met a rate limit, or timed out on a busy server, may pass a moment later."""
+    for pause in PAUSES:
+        response = yield from session.send("POST", "/api/batch", batch)
+        if not (_timed_out(response) or _failed_item(response)[1].get("status") == 429):
+            return response
+        yield Pause(pause)
+    return (yield from session.send("POST", "/api/batch", batch))
+
+
+def _timed_out(response: Response) -> bool:
+    complaint = response.complaint() if response.status == 400 else {}
+    return complaint.get("message") == "Batch transaction failed." and not complaint.get("data")
+
+
+def _failure(
+    session: Session, response: Response, calls: list[Call], everything: list[Write]
+) -> Exception:
+    place, cause = _failed_item(response)
     if response.status == 200:
-        raise calls[0].failure(session, response)
+        return calls[0].failure(session, response)
     if place is None:
-        raise RecordError(f"PocketBase refused the batch: {response.explain()}")
+        return RecordError(
+            f"PocketBase refused a batch of {len(everything)} requests, and saved none of it: "
+            f"{response.explain()} Make fewer changes at once, or raise the batch API's limits "
+            "on requests and time in its settings."
+        )
     if place < len(calls):
-        raise Refused(f"PocketBase refused the batch, and saved none of it: {dump(cause)}")
+        return Refused(f"PocketBase refused the batch, and saved none of it: {dump(cause)}")
     failed = everything[place]
-    raise RecordError(f"{failed.method} {failed.url} failed, so nothing was saved: {dump(cause)}")
+    return RecordError(f"{failed.method} {failed.url} failed, so nothing was saved: {dump(cause)}")
 
 
 def _batch(writes: list[Write]) -> Encoded | dict[str, Any]:
@@ -123,14 +176,15 @@ def _batch(writes: list[Write]) -> Encoded | dict[str, Any]:
 
 
 def _failed_item(response: Response) -> tuple[int | None, dict[str, Any]]:
-    for place, item in response.complaint().get("data", {}).get("requests", {}).items():
+    complaint = response.complaint() if response.status == 400 else {}
+    for place, item in complaint.get("data", {}).get("requests", {}).items():
         if place.isdecimal():
             return int(place), item.get("response", item)
     return None, {}
 
 
 def read(session: Session, collection: str, record_id: str) -> Steps[dict[str, Any]]:
-    response = yield from session.send("GET", record_path(collection, record_id))
+    response = yield from session.send("GET", _path(collection, record_id, segment))
     if response.status != 200:
         raise RecordError(
             f"Cannot read record {record_id} of {collection}: {response.explain()} "
