@@ -71,7 +71,7 @@ def exposed(connection: Connection) -> Steps[dict[str, list[str]]]:
 def create(connection: Connection, name: str) -> Steps[Login]:
     """Make a login with a generated password. `name` is a word or an email address."""
     session, login = connection.session, Login(_email(name), secrets.token_hex(20))
-    yield from access.Owners(session).admit()  # a limited login could not set that rule later
+    yield from access.admit_owners(session)  # a limited login could not set that rule later
     if not (yield from _has_collection(session)):
         yield from install.import_collections(session, [_COLLECTION])
     if login.email in (yield from _members(session)):

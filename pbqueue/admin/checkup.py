@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from pbqueue.admin.phrases import command, count, some
 from pbqueue.connection import Connection
-from pbqueue.engine import calls, install, reading, schema
-from pbqueue.errors import PBQueueError, SchemaError, UnsupportedServer
+from pbqueue.engine import binding_sql, calls, install, reading, schema
+from pbqueue.errors import LoginError, PBQueueError, SchemaError, SettingsError, UnsupportedServer
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
@@ -33,8 +33,7 @@ def doctor(connection: Connection) -> Steps[list[Finding]]:
     try:
         yield from session.fetch("GET", "/api/health")
     except PBQueueError as error:
-        fix = "Check that PocketBase runs, and POCKETBASE_URL and the login."
-        return [Finding("server", "problem", str(error), fix)]
+        return [_problem("server", error)]
     login = "a superuser" if session.is_superuser else "a limited login"
     findings = [Finding("server", "ok", f"{connection.url} takes the login as {login}.")]
     findings.append((yield from _engine(session)))
@@ -47,21 +46,27 @@ def doctor(connection: Connection) -> Steps[list[Finding]]:
         except UnsupportedServer:
             findings.append(Finding(name, "skipped", "It takes PocketBase 0.39 to look."))
         except PBQueueError as error:
-            findings.append(Finding(name, "problem", str(error), IMPORT))
+            problem = _problem(name, error)
+            if all(problem.message != finding.message for finding in findings):
+                findings.append(problem)
     if not any(finding.level == "problem" for finding in findings):
         findings += yield from _queues(session)
     return findings
+
+
+def _problem(check: str, error: PBQueueError) -> Finding:
+    """An error of pbqueue's ends with its fix."""
+    message, _, fix = str(error).rpartition(". ")
+    if message and isinstance(error, SchemaError | SettingsError | LoginError):
+        return Finding(check, "problem", f"{message}.", fix)
+    return Finding(check, "problem", str(error), "See that PocketBase runs, and read its log.")
 
 
 def _engine(session: Session) -> Steps[Finding]:
     try:
         build = (yield from calls.query(session, "ping"))["build"]
     except PBQueueError as error:
-        if not isinstance(error, SchemaError):
-            fix = "Run `pbqueue import-schema` as a superuser. For a login, see `pbqueue account`."
-            return Finding("engine", "problem", str(error), fix)
-        message, _, fix = str(error).rpartition(". ")  # such an error ends with its fix
-        return Finding("engine", "problem", f"{message}.", fix)
+        return _problem("engine", error)
     return Finding("engine", "ok", f"Version {calls.VERSION}, build {build}, answers.")
 
 
@@ -81,6 +86,21 @@ def _indexes(session: Session) -> Steps[Finding]:
     if missing := [name for name in names if name not in present]:
         return Finding("indexes", "problem", f"Missing: {some(missing)}.", IMPORT)
     return Finding("indexes", "ok", f"All {len(names)} are there.")
+
+
+def _bindings(session: Session) -> Steps[Finding]:
+    present = yield from install.names_of(session, "trigger")
+    bindings = (yield from calls.query(session, "catalog"))["bindings"]
+    for queue, collection_id, name, spec in bindings:
+        if name is None:
+            message = f"{queue} is bound to {spec['collection']}, which was deleted."
+            fix = f"Run {command('unbind', queue, spec['collection'])}."
+            return Finding("bindings", "warning", message, fix)
+        if {binding_sql.trigger_name(queue, collection_id, on) for on in spec["on"]} - present:
+            message = f"Changes to {name} do not reach {queue}: the binding's triggers are gone."
+            fix = f"Run {command('bind', queue, name)} again, with its options."
+            return Finding("bindings", "problem", message, fix)
+    return Finding("bindings", "ok", f"{count(len(bindings), 'binding')}, none broken.")
 
 
 def _request_log(session: Session) -> Steps[Finding]:
@@ -156,6 +176,7 @@ def _queues(session: Session) -> Steps[list[Finding]]:
 _SUPERUSER_CHECKS: dict[str, Callable[[Session], Steps[Finding]]] = {
     "schema": _schema,
     "indexes": _indexes,
+    "bindings": _bindings,
     "request log": _request_log,
     "rate limits": _rate_limits,
 }

@@ -3,26 +3,91 @@
 Commands import the library inside their bodies, so that `--help` stays quick.
 """
 
+import io
+import sys
+from typing import Annotated, NoReturn
+
 import typer
 
-from pbqueue.cli import dashboard, records, worker
-from pbqueue.cli.common import printable
+from pbqueue.cli import (
+    account,
+    act,
+    dashboard,
+    diagnose,
+    install,
+    look,
+    push,
+    records,
+    serve,
+    stats,
+    worker,
+)
+from pbqueue.cli.output import say
 from pbqueue.errors import PBQueueError
 
 app = typer.Typer(
-    help="A typed task queue that lives in a stock PocketBase.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
 )
-for module in (worker, records, dashboard):
+_IN_HELP_ORDER = (
+    serve,
+    install,
+    worker,
+    push,
+    stats,
+    look,
+    diagnose,
+    act,
+    dashboard,
+    records,
+    account,
+)
+for module in _IN_HELP_ORDER:
     app.add_typer(module.commands)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"pbqueue {version('pbqueue')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """A typed task queue that lives in a stock PocketBase.
+
+    Commands find the server in POCKETBASE_URL, and log in with POCKETBASE_EMAIL and
+    POCKETBASE_PASSWORD or with POCKETBASE_TOKEN. Without those, they use the `pbqueue serve`
+    of the current folder. Times are written like 90, 5m, 2h or 7d.
+
+    \b
+    Example:
+      pbqueue push emails '{"to": "a@example.com"}'
+      pbqueue why emails
+    """
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app()
+        app(prog_name="pbqueue")
     except PBQueueError as error:
-        typer.echo(f"Error: {printable(str(error))}", err=True)
-        raise SystemExit(1) from None
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+
+
+def _fail(message: str) -> NoReturn:
+    say(f"Error: {message}", err=True)
+    raise SystemExit(1) from None

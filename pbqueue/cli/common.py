@@ -1,16 +1,54 @@
 """What the commands share."""
 
-from typing import TYPE_CHECKING, Annotated
+import re
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pbqueue.errors import InvalidOption
+from pbqueue.terminal import printable as printable
+
 if TYPE_CHECKING:
     from pbqueue.connection import Connection
+    from pbqueue.queue import Queue
+
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_AMOUNT = r"(\d+(?:\.\d+)?|\.\d+) *"
+_UNIT = "(ms|[smhdw]) *"
 
 Url = Annotated[
     str | None,
     typer.Option("--url", metavar="URL", help="The PocketBase server. Default: POCKETBASE_URL."),
 ]
+QueueName = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's name.")]
+AnyQueue = Annotated[
+    str | None, typer.Argument(metavar="QUEUE", help="One queue. Default: all of them.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+
+
+def duration(text: str | float) -> float:
+    """Seconds, from forms like `90`, `5m` and `1h30m`."""
+    spelled = str(text).strip()
+    if not re.fullmatch(f"{_AMOUNT}|({_AMOUNT}{_UNIT})+", spelled):
+        raise typer.BadParameter(f"{text!r} is no duration. Write it like 90, 5m, 2h or 7d.")
+    parts = re.findall(f"{_AMOUNT}(?:{_UNIT})?", spelled)
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+
+
+def duration_option(*names: str, help: str) -> Any:
+    return typer.Option(*names, parser=duration, metavar="TIME", help=help)
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Returns only if the user agrees."""
+    if yes:
+        return
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise InvalidOption(f"{question} There is no terminal to ask at. Pass --yes to agree.")
+    typer.confirm(printable(question), abort=True, err=True)
 
 
 def connect(url: str | None) -> "Connection":
@@ -19,6 +57,7 @@ def connect(url: str | None) -> "Connection":
     return Connection(url)
 
 
-def printable(text: str) -> str:
-    """One line that cannot steer a terminal: control characters appear as escapes."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+def open_queue(name: str, url: str | None) -> "Queue":
+    from pbqueue.queue import Queue
+
+    return Queue(name, connection=connect(url))
