@@ -5,6 +5,7 @@ so every listener also polls.
 """
 
 import contextlib
+import functools
 import json
 import socket
 import threading
@@ -65,16 +66,16 @@ class Stream:
     def on_event(self, topic: str, data: dict[str, Any]) -> None:
         collection = topic.partition("/")[0]
         for subscriber, fields in self._wanted.items():
-            if collection in fields:
+            if collection in fields and topic == _topic(collection, fields[collection]):
                 subscriber.hear(collection, data["action"], data["record"])
 
     def _subscribe(self, reader: "_Reader") -> bool:
         """A new token subscribes again, because revoking the old one silences the stream."""
-        topics = sorted({f"{c}/{f}" for wanted in self._wanted.values() for c, f in wanted.items()})
+        topics = sorted({_topic(*pair) for one in self._wanted.values() for pair in one.items()})
         goal = (reader.client_id, self._session.token, topics)
         if goal == self._subscribed or not reader.client_id:
             return False
-        body = {"clientId": reader.client_id, "subscriptions": list(map(_topic, topics))}
+        body = {"clientId": reader.client_id, "subscriptions": topics}
         try:
             drivers.run(
                 self._session.fetch("POST", "/api/realtime", body, patient=False, timeout=5)
@@ -86,8 +87,8 @@ class Stream:
         return True
 
 
-def _topic(collection_and_fields: str) -> str:
-    collection, fields = collection_and_fields.split("/")
+@functools.lru_cache(maxsize=1024)
+def _topic(collection: str, fields: str) -> str:
     return f"{collection}/*?options={quote(dump({'query': {'fields': fields}}))}"
 
 
