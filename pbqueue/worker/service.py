@@ -137,8 +137,7 @@ class Service:
                 break
         if started.ending.acquire(blocking=False):
             try:
-                for hook in reversed(self.on_shutdown):
-                    yield from call_hook(hook, started.loop)
+                yield from _call_in_reverse(self.on_shutdown, started.loop)
             finally:
                 if _running.get().get(self) is started:
                     _running.get().pop(self, None)
@@ -166,6 +165,15 @@ def call_hook(hook: Hook, loop: Loop | None) -> Steps[None]:
         future = asyncio.run_coroutine_threadsafe(called, home)
         yield Wait(future)
         future.result()
+
+
+def _call_in_reverse(hooks: list[Hook], loop: Loop | None) -> Steps[None]:
+    """A hook that raises does not keep the others from running."""
+    if hooks:
+        try:
+            yield from call_hook(hooks[-1], loop)
+        finally:
+            yield from _call_in_reverse(hooks[:-1], loop)
 
 
 def stop_all(services: Sequence[Service], grace: float = GRACE) -> Steps[None]:
