@@ -1,0 +1,195 @@
+"""The routes, and the login that each of them needs."""
+
+import functools
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import quote
+
+from pydantic import BaseModel, Field
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import Receive, Scope, Send
+
+from pbqueue import admin, options
+from pbqueue.connection import Connection
+from pbqueue.dashboard import views
+from pbqueue.dashboard.actions import ACTIONS
+from pbqueue.dashboard.guard import Guard, checked_hosts
+from pbqueue.dashboard.logins import Logins
+from pbqueue.dashboard.messages import ERROR_HANDLERS, answer, body
+from pbqueue.dashboard.recent import Recent
+from pbqueue.engine.reading import PAGE
+from pbqueue.options import Duration
+from pbqueue.task import State
+from pbqueue.wire.drivers import arun
+
+STATIC = Path(__file__).with_name("static")
+SHARED_FOR = 2  # seconds for which a view's data serves every page that asks
+CHALLENGE = {"WWW-Authenticate": 'Basic realm="pbqueue", charset="UTF-8"'}
+
+
+class Credentials(BaseModel, extra="forbid"):
+    email: str = ""
+    password: str = ""
+    link: str | None = None
+
+
+class Query(BaseModel, frozen=True):
+    """All that a view can be asked."""
+
+    name: str = ""
+    id: str = ""
+    state: State | None = None
+    limit: int = Field(25, ge=1, le=PAGE)
+    minutes: int = 60
+
+
+def create_app(
+    connection: Connection | None = None,
+    *,
+    hosts: Iterable[str] = (),
+    session_ttl: Duration = 12 * 3600,
+) -> "Dashboard":
+    """The dashboard as an ASGI app, to serve or to mount under any path. This does no I/O.
+
+    It answers to localhost, to IP addresses and to the names in `hosts`.
+    A browser's login lasts for `session_ttl`.
+    """
+    if not isinstance(connection, Connection | None):
+        raise options.invalid("connection", connection, "a Connection")
+    lifetime = options.seconds("session_ttl", session_ttl, least=1)
+    return Dashboard(connection or Connection(), checked_hosts(hosts), lifetime)
+
+
+class Dashboard:
+    """What `create_app` returns. Sessions live in this object, so in one process."""
+
+    def __init__(self, connection: Connection, hosts: frozenset[str], session_ttl: float) -> None:
+        self._connection = connection
+        self._logins = Logins(connection, session_ttl)
+        self._recent = Recent()
+        routes = [
+            Route("/", _page),
+            Mount("/static", StaticFiles(directory=STATIC)),
+            Route("/metrics", self._metrics),
+            Route("/api/login", self._log_in, methods=["POST"]),
+            Route("/api/logout", self._log_out, methods=["POST"]),
+            Route("/api/{view}", self._show, methods=["GET"]),
+            Route("/api/{action}", self._act, methods=["POST"]),
+        ]
+        self._app = Guard(Starlette(routes=routes, exception_handlers=ERROR_HANDLERS), hosts)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
+
+    def login_link(self, page_url: str) -> str:
+        """A link to the page at this URL that logs in whoever opens it first, in ten minutes."""
+        return f"{page_url.rstrip('/')}/#/login?code={self._logins.new_link()}"
+
+    async def _log_in(self, request: Request) -> Response:
+        given, address = await body(request, Credentials), _address(request)
+        if given.link is None:
+            secret = await self._logins.open_by_password(
+                given.email.strip(), given.password, address
+            )
+        else:
+            secret = self._logins.open_by_link(given.link, address)
+        self._logins.close(_session_secret(request))
+        return _with_cookie(request, secret, int(self._logins.lifetime))
+
+    async def _log_out(self, request: Request) -> Response:
+        self._logins.close(_session_secret(request))
+        return _with_cookie(request, "", 0)
+
+    async def _require_login(self, request: Request) -> None:
+        if not await self._logins.is_open(_session_secret(request)):
+            raise HTTPException(401, "Log in first.")
+
+    async def _show(self, request: Request) -> Response:
+        await self._require_login(request)
+        view, query = request.path_params["view"], Query.model_validate(dict(request.query_params))
+        read = functools.partial(self._read, view, query)
+        return answer(await self._recent.get((view, query), SHARED_FOR, read))
+
+    async def _read(self, view: str, query: Query) -> views.View:
+        connection = self._connection
+        now = await arun(views.server_time(connection.session))
+        match view:
+            case "queues":
+                data = await views.queues(connection, query.minutes)
+            case "queue":
+                data = await views.queue(
+                    connection, self._recent, query.name, query.state, query.limit, query.minutes
+                )
+            case "task":
+                data = await views.task(connection, query.id)
+            case "workers":
+                data = await views.workers(connection)
+            case "schedules":
+                data = await views.schedules(connection)
+            case _:
+                raise HTTPException(404, "There is no such view.")
+        return data | {"now": now, "server": connection.url}
+
+    async def _act(self, request: Request) -> Response:
+        await self._require_login(request)
+        if (kind := ACTIONS.get(request.path_params["action"])) is None:
+            raise HTTPException(404, "There is no such action.")
+        action = await body(request, kind)
+        await arun(views.server_time(self._connection.session))  # a click must not wait, then act
+        try:
+            return answer({"count": await action.do(self._connection)})
+        finally:
+            self._recent.forget()
+
+    async def _metrics(self, request: Request) -> Response:
+        try:
+            if authorization := request.headers.get("authorization"):
+                await self._logins.admit_scraper(authorization, _address(request))
+            else:
+                await self._require_login(request)
+        except HTTPException as refusal:
+            refusal.headers = {**(refusal.headers or {}), **CHALLENGE}
+            raise
+        text = await self._recent.get("metrics", SHARED_FOR, self._read_metrics)
+        return Response(text, media_type=admin.PROMETHEUS_TYPE)
+
+    async def _read_metrics(self) -> str:
+        await arun(views.server_time(self._connection.session))
+        return await admin.aprometheus(self._connection)
+
+
+async def _page(request: Request) -> Response:
+    return FileResponse(STATIC / "index.html")
+
+
+def _address(request: Request) -> str:
+    return request.client.host if request.client else ""
+
+
+def _cookie_name(request: Request) -> str:
+    """Browsers share cookies among a host's ports, where two dashboards would clash."""
+    return f"pbqueue_session_{request.url.port or 'web'}"
+
+
+def _session_secret(request: Request) -> str:
+    return request.cookies.get(_cookie_name(request), "")
+
+
+def _with_cookie(request: Request, secret: str, seconds: int) -> Response:
+    response = answer({})
+    response.set_cookie(
+        _cookie_name(request),
+        secret,
+        max_age=seconds,
+        path=quote(request.scope.get("root_path") or "/"),
+        secure=request.url.scheme == "https"
+        or request.headers.get("origin", "").startswith("https:"),
+        httponly=True,
+        samesite="strict",
+    )
+    return response
