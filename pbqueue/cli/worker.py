@@ -1,3 +1,65 @@
+"""`pbqueue worker`."""
+
+from enum import StrEnum
+from typing import Annotated
+
 import typer
 
+from pbqueue.cli.common import Url
+
 commands = typer.Typer()
+
+
+class LogFormat(StrEnum):
+    text = "text"
+    json = "json"
+
+
+class LogLevel(StrEnum):
+    debug = "debug"
+    info = "info"
+    warning = "warning"
+    error = "error"
+    critical = "critical"
+
+
+@commands.command()
+def worker(
+    targets: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="MODULE[:QUEUE]...",
+            help="A module or a file with handlers. QUEUE is a queue's name or its variable's.",
+        ),
+    ],
+    processes: Annotated[int, typer.Option(metavar="N", help="How many processes to run.")] = 1,
+    grace: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long running tasks get at a stop.")
+    ] = 30,
+    burst: Annotated[
+        bool, typer.Option("--burst", help="Exit when no task is ready or running.")
+    ] = False,
+    reload: Annotated[
+        bool, typer.Option("--reload", help="Restart when a Python file changes.")
+    ] = False,
+    url: Url = None,
+    log_format: Annotated[
+        LogFormat, typer.Option(case_sensitive=False, help="Of the log, on standard error.")
+    ] = LogFormat.text,
+    log_level: Annotated[
+        LogLevel, typer.Option(case_sensitive=False, help="The least that is logged.")
+    ] = LogLevel.info,
+) -> None:
+    """Run handlers, in processes that are replaced if they die or hang.
+
+    The first Ctrl-C or SIGTERM lets running tasks finish. The second gives them back.
+
+    \b
+    Example:
+      pbqueue worker app.tasks reports.py:nightly --processes 4
+    """
+    from pbqueue.supervisor.plan import Plan
+    from pbqueue.supervisor.pool import Pool
+
+    plan = Plan(targets, processes, grace, burst, reload, url, log_format.value, log_level.value)
+    Pool(plan).run()
