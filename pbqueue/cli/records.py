@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from pbqueue.cli.common import Url, connect, printable
+from pbqueue.cli.common import QueueName, Url, connect, open_queue
+from pbqueue.cli.output import say
 
 commands = typer.Typer()
 
-QueueName = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's name.")]
 Collection = Annotated[str, typer.Argument(metavar="COLLECTION", help="A collection of your app.")]
 Migration = Annotated[
     Path | None,
@@ -51,12 +51,12 @@ def bind(
     actions = _listed(on) or ["create"]
     binding = bindings.Binding.parse(queue, collection, actions, _listed(changed), owner, backfill)
     if migration:
-        _say(f"Wrote {bindings.write_bind(migration, binding)}")
+        say(f"Wrote {bindings.write_bind(migration, binding)}")
         return
     count = run(bindings.bind(connect(url).session, binding))
-    _say(f"Bound {collection} to {queue}, on {', '.join(binding.on)}.")
+    say(f"Bound {collection} to {queue}, on {', '.join(binding.on)}.")
     if backfill:
-        _say(f"Existing records enqueued: {count:,}.")
+        say(f"Existing records enqueued: {count:,}.")
 
 
 @commands.command()
@@ -70,14 +70,13 @@ def unbind(
       pbqueue unbind transcribe uploads
     """
     from pbqueue.engine import bindings
-    from pbqueue.queue import Queue
 
     if migration:
-        _say(f"Wrote {bindings.write_unbind(migration, queue, collection)}")
-    elif Queue(queue, connection=connect(url)).unbind(collection):
-        _say(f"Unbound {collection} from {queue}.")
+        say(f"Wrote {bindings.write_unbind(migration, queue, collection)}")
+    elif open_queue(queue, url).unbind(collection):
+        say(f"Unbound {collection} from {queue}.")
     else:
-        _say(f"{collection} was not bound to {queue}.")
+        say(f"{collection} was not bound to {queue}.")
 
 
 @commands.command()
@@ -99,10 +98,8 @@ def allow_users(
     Example:
       pbqueue allow-users reports --cap 3
     """
-    from pbqueue.queue import Queue
-
-    Queue(queue, connection=connect(url)).allow_users(collection, cap=cap)
-    _say(f"Members of {collection} may push to {queue}. Unfinished tasks for each: {cap:,}.")
+    open_queue(queue, url).allow_users(collection, cap=cap)
+    say(f"Members of {collection} may push to {queue}. Unfinished tasks for each: {cap:,}.")
 
 
 @commands.command()
@@ -113,16 +110,10 @@ def forbid_users(queue: QueueName, url: Url = None) -> None:
     Example:
       pbqueue forbid-users reports
     """
-    from pbqueue.queue import Queue
-
-    Queue(queue, connection=connect(url)).forbid_users()
-    _say(f"Users may not push to {queue}.")
+    open_queue(queue, url).forbid_users()
+    say(f"Users may not push to {queue}.")
 
 
 def _listed(values: list[str] | None) -> list[str]:
     """An option may be repeated, or hold commas."""
     return [part.strip() for value in values or [] for part in value.split(",")]
-
-
-def _say(line: str) -> None:
-    typer.echo(printable(line))

@@ -89,9 +89,10 @@ def _write(method: str, url: str, data: dict[str, Any]) -> Write:
         options.name("A field's name", field)
         values = value if isinstance(value, list | tuple) else [value]
         if files := [one for one in values if isinstance(one, File)]:
-            write.files.extend((field, file) for file in files)
             if kept_names := [one for one in values if not isinstance(one, File)]:
                 write.body[field] = _as_json(field, kept_names)
+            # In a batch, files replace whatever the body has under the same key.
+            write.files.extend((f"{field}+" if kept_names else field, file) for file in files)
         else:
             write.body[field] = _as_json(field, value)
     return write
