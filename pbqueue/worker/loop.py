@@ -49,6 +49,7 @@ class Worker:
         self.keeper = Keeper(self)
         self.last_chances = LastChances(self)
         self._stream = session.local(Stream)
+        self._subscription: tuple[dict[str, str], str] | None = None
         self._lock = threading.Lock()
         self._wakes: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe in a signal handler
         self._thread: threading.Thread | None = None
@@ -171,8 +172,15 @@ class Worker:
         topics = dict(ORDERS)
         if any(now < feed.backlog_since + BUSY_AFTER for feed in feeds):
             topics |= ARRIVALS | dict.fromkeys(self.keeper.bound, "id")
-        if self._stream.listen(self, topics):
-            self.hear_reconnect()
+        # Asking only on a change keeps a stream that hangs as it reconnects from holding us up.
+        if (wanted := (topics, self.session.token)) != self._subscription:
+            self._subscription = wanted
+            if self._stream.listen(self, topics):
+                self.hear_reconnect()
+
+    def _stop_listening(self) -> None:
+        self._subscription = None
+        self._stream.leave(self)
 
     def _exchange(self) -> bool:
         now = time.monotonic()
@@ -249,7 +257,7 @@ class Worker:
         with self._lock:
             if self.feeds or self.reporter.next_report() < math.inf:
                 return False
-            self._stream.leave(self)
+            self._stop_listening()
             self._thread = None
         return True
 
@@ -258,7 +266,7 @@ class Worker:
         with self._lock:
             feeds = [feed for feed in self.feeds if error or feed.stop_by is not None]
             self.feeds = tuple(feed for feed in self.feeds if feed not in feeds)  # came just now
-            self._stream.leave(self)
+            self._stop_listening()
             self.keeper.due, self._unsent_acks = True, False
             self.last_chances = LastChances(self)
             self._thread = start_thread("control", self._run) if self.feeds else None

@@ -96,6 +96,7 @@ class Service:
         """Check the server, run the hooks, and claim. Async code runs on `loop` if given."""
         if self.closed_by_user:
             yield from stop_all([self])
+            self.closed_by_user = False
         if self.feed:
             return self.feed
         if not self.handler:
@@ -113,7 +114,8 @@ class Service:
         )
         if (first := _running.get().setdefault(self, _Run(feed, loop)).feed) is not feed:
             return first
-        self.closed_by_user = False
+        if self.closed_by_user:  # while the hooks ran
+            feed.stop(0)
         source.listeners.emit("connected", source.name)
         feed.worker.attach(feed)
         return feed

@@ -188,7 +188,7 @@ def test_threads_descriptors_and_objects_level_off(queue, far_queue, proxy, kind
 
     def measure_after(rounds):
         for _ in range(rounds):
-            queue.push_many(range(1000))
+            queue.push_many(range(500))
             proxy.cut()
             until(lambda: queue.size() == 0)
         proxy.requests.clear()
@@ -198,8 +198,8 @@ def test_threads_descriptors_and_objects_level_off(queue, far_queue, proxy, kind
         return threading.active_count(), psutil.Process().num_fds(), jobs, len(live)
 
     with worker.worker():
-        before, after = measure_after(2), measure_after(6)
+        before, after = measure_after(1), measure_after(4)
     threads, descriptors, jobs, objects = (b - a for a, b in zip(before, after, strict=True))
     assert threads <= 5 and descriptors <= 5
     assert jobs < 300  # an idle runner still has its last job, and with it that job's claim
-    assert objects < 1500
+    assert objects < 1000

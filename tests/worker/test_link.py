@@ -127,6 +127,22 @@ def test_an_outage_seen_by_an_errand_alone_is_seen_to_end(far_queue, proxy):
     until(lambda: hit and heard, timeout=20)
 
 
+def test_a_subscription_that_hangs_holds_up_no_lease(queue, far_queue, proxy, gate):
+    queue.push(1)
+    far_queue.process(lease=1, concurrency=2)(gate.handler)
+    gate.holds(1)
+    until(lambda: proxy.count("POST /api/realtime"))
+    hit = proxy.once("POST /api/realtime", "hang", times=100)
+    proxy.cut()
+    until(lambda: hit)
+    proxy.requests.clear()
+    until(lambda: proxy.count("queue_reports") >= 3)
+    assert len(hit) == 1
+    gate.open()
+    restore(proxy)
+    proxy.cut()
+
+
 def test_close_sends_its_outcomes_if_the_server_returns_in_time(queue, far_queue, proxy, gate):
     ref = queue.push(1, keep=True)
     far_queue.process()(gate.handler)

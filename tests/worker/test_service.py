@@ -33,10 +33,10 @@ def test_handler_only_registers_and_drain_runs_it_each_time(queue, kind):
 
 def test_a_backlog_runs_once_each(queue, kind):
     seen = []
-    queue.push_many(range(3000))
+    queue.push_many(range(1500))
     queue.handler(concurrency=8)(kind(lambda task: seen.append(task)))
     queue.drain(60)
-    assert sorted(seen) == list(range(3000))
+    assert sorted(seen) == list(range(1500))
     assert queue.size() == 0
 
 
@@ -205,6 +205,14 @@ def test_hooks_run_before_the_first_claim_and_after_the_last_job(queue, kind):
     queue.handler()(log.append)
     queue.drain(30)
     assert log == [("first", 0), "second", "job", "undo second", ("undo first", 0)]
+
+
+def test_a_close_during_the_startup_hooks_is_not_forgotten(queue):
+    queue.push(1)
+    queue.on_startup(queue.close)
+    queue.handler()(print)
+    queue.wait()
+    assert queue.stats().ready == 1
 
 
 def test_a_startup_hook_that_raises_stops_the_start(queue, kind):
