@@ -1,0 +1,44 @@
+"""What the workers run. Each start and end is written down unbuffered, to outlive a kill."""
+
+import asyncio
+import os
+import time
+
+from chaos.evidence import PLAIN_START
+from chaos.plan import Plan
+from pbqueue import Queue, RecordEvent
+
+APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+plain_log = os.open(f"plain-{os.getpid()}.bin", APPEND)
+side_log = os.open(f"side-{os.getpid()}.txt", APPEND)
+
+# Faults may hit one task many times, which must not count against it.
+OPTIONS = {"lease": Plan.load().lease, "max_stalls": 1000}
+
+
+@Queue("plain").handler(concurrency=32, **OPTIONS)
+async def plain(number: int):
+    os.write(plain_log, PLAIN_START.pack(number, time.time()))
+
+
+def side_handler(queue, seconds):
+    @Queue(queue).handler(concurrency=4, **OPTIONS)
+    async def handle(number: int, job):
+        claim = job._held.claim
+        claimed = claim.arrived + claim.clock_offset  # by the server's clock
+        run = f"{queue} {number} {claimed} {time.time()}"
+        os.write(side_log, f"{run}\n".encode())
+        await asyncio.sleep(seconds)
+        os.write(side_log, f"{run} {time.time()}\n".encode())
+
+
+side_handler("narrow", 0.08)
+side_handler("paced", 0)
+side_handler("grouped", 0.05)
+side_handler("parents", 0.05)
+side_handler("children", 0)
+
+
+@Queue("uploads").handler(concurrency=4, **OPTIONS)
+def write_back(event: RecordEvent, job):
+    job.update_record(event.collection, event.id, {"count+": 1})
