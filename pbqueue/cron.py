@@ -28,16 +28,16 @@ class Timing:
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise options.invalid("tz", tz, 'a zone such as "Europe/Helsinki"') from None
         if cron is None:
-            return cls(every=float(options.seconds("every", every, least=0.1)))
+            return cls(every=round(options.seconds("every", every, least=0.1) * 1000) / 1000)
         try:
-            next(CronSim(cron, datetime(2028, 1, 1)))
-        except (CronSimError, StopIteration, AttributeError):
+            next(CronSim(str(cron), datetime(2028, 1, 1)))
+        except (CronSimError, StopIteration):
             raise options.invalid("cron", cron, 'a line such as "0 3 * * *"') from None
         return cls(cron, zone)
 
     def next_after(self, now: float) -> float:
         if self.every:
-            return round((math.floor(now / self.every + 1e-4) + 1) * self.every, 3)
+            return _multiple(self.every, now, 1)
         # In the hour that a clock change repeats, cronsim may answer from its first pass.
         stamps = (tick.timestamp() for tick in self._ticks(now, reverse=False))
         return next((stamp for stamp in stamps if stamp > now), float(options.CENTURY * 70))
@@ -45,7 +45,7 @@ class Timing:
     def latest(self, due: float, now: float) -> float:
         """The last of the ticks from `due` to `now`: missed ticks collapse into it."""
         if self.every:
-            return max(due, round(self.next_after(now) - self.every, 3))
+            return max(due, _multiple(self.every, now, 0))
         stamps = (tick.timestamp() for tick in self._ticks(math.floor(now) + 1, reverse=True))
         return max(due, next((stamp for stamp in stamps if stamp <= now), due))
 
@@ -54,3 +54,9 @@ class Timing:
 
     def __str__(self) -> str:
         return f"every {self.every:g} s" if self.every else f"{self.cron} ({self.tz})"
+
+
+def _multiple(interval: float, now: float, ahead: int) -> float:
+    """The last multiple up to `now`, or a later one. Whole milliseconds keep it exact."""
+    step = round(interval * 1000)
+    return (round(now * 1000) // step + ahead) * step / 1000

@@ -3,6 +3,7 @@
 import math
 import re
 import reprlib
+import time
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Generic, NamedTuple, Protocol, TypedDict, TypeVar, Unpack
@@ -111,6 +112,12 @@ class Entry(Generic[T_co]):
         self.task = task
         self.options = options
 
+    def over(self, common: PushOptions) -> PushOptions:
+        """Either way of saying when to run overrides both."""
+        if self.options.keys() & {"delay", "run_at"}:
+            common = common | {"delay": None, "run_at": None}
+        return common | self.options
+
 
 def not_kept(task_id: str) -> TaskNotKept:
     return TaskNotKept(
@@ -131,10 +138,19 @@ def push_options(given: Mapping[str, Any]) -> dict[str, Any]:
         raise InvalidOption("delay and run_at both say when to run. Give one of them.")
     if options.get("after") and "group" in options:
         raise InvalidOption("group and after could wait for each other for ever. Give one of them.")
-    for start, end in (("delay", "expires"), ("run_at", "expires_at")):
-        if options.get(start, -math.inf) >= options.get(end, math.inf):
-            raise InvalidOption(f"The task would expire before its {start}. Make expires later.")
+    if _expires_before_it_is_due(options):
+        raise InvalidOption(
+            "The task would expire before it is due. expires counts from the push: make it later."
+        )
     return {option: value for option, value in options.items() if value or option == "expires_at"}
+
+
+def _expires_before_it_is_due(options: dict[str, Any]) -> bool:
+    """Our clock matters only if one of the two is a duration and the other a datetime."""
+    now = time.time()
+    due: float = options.get("run_at", now + (options.get("delay") or -math.inf))
+    expires: float = options.get("expires_at", now + options.get("expires", math.inf))
+    return expires <= due
 
 
 def _push_option(option: str, value: Any) -> dict[str, Any]:

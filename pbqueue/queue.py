@@ -9,14 +9,14 @@ from typing import Any, Generic, Literal, TypedDict, Unpack, overload
 
 from typing_extensions import TypeVar
 
-from pbqueue import options
+from pbqueue import bulk, options
 from pbqueue.codec import Codec, codec_for
 from pbqueue.connection import Connection, default_connection
 from pbqueue.cron import Timing
 from pbqueue.engine import access, acting, bindings, pushing, reading
 from pbqueue.engine.acting import Progress, Schedule, Selection
 from pbqueue.engine.calls import FOR_EVER
-from pbqueue.errors import InvalidOption, PBQueueError
+from pbqueue.errors import InvalidOption
 from pbqueue.events import EventName, EventStream, Listener, Listeners, on_its_loop
 from pbqueue.generics import declared_types
 from pbqueue.listing import Tasks
@@ -107,15 +107,14 @@ class Queue(Generic[T, R]):
 
     def source(self) -> Source:
         """What a worker needs of this queue. For pbqueue's own use."""
-        ttls = (FOR_EVER if ttl is None else ttl for ttl in (self.failed_ttl, self.result_ttl))
         return Source(
             self.name,
             self._session,
             self.codec,
             self.result_codec,
             self.keeps_results,
-            next(ttls),
-            next(ttls),
+            FOR_EVER if self.failed_ttl is None else self.failed_ttl,
+            FOR_EVER if self.result_ttl is None else self.result_ttl,
             self._listeners,
             self._log,
             self._schedules,
@@ -145,35 +144,13 @@ class Queue(Generic[T, R]):
         Wrap a task in an `Entry` for options of its own. On an error, the first
         `len(error.stored)` tasks are stored.
         """
-        if isinstance(tasks, str | bytes | dict) or not isinstance(tasks, Iterable):
-            raise options.invalid(
-                "push_many's tasks", builtins.type(tasks), "a list or an iterator"
-            )
-        if (after := given.get("after")) and not isinstance(after, str):
-            given["after"] = list(after) if isinstance(after, Iterable) else after
-        common, encode = self.checked(given), self.codec.encode
-        rows = (
-            (encode(task.task), self.checked(given | task.options))
-            if isinstance(task, Entry)
-            else (encode(task), common)
-            for task in tasks
-        )
-        refs: list[TaskRef[R]] = []
-        try:
-            for chunk in pushing.chunks(self.name, rows):
-                refs += map(self.ref, (yield from chunk.store(self._session)), chunk.options)
-        except Exception as error:
-            told = f"push_many had stored the first {len(refs):,} tasks."
-            if isinstance(error, PBQueueError):
-                error.stored, error.args = refs, (f"{error} {told}",)
-            else:
-                error.add_note(told)
-            raise
-        return refs
+        return bulk.push_many(self, tasks, given)
 
     def checked(self, given: PushOptions) -> pushing.Options:
         """Push options as the engine takes them. For pbqueue's own use."""
         checked = options.push_options(given) if given else {}
+        if self.keeps_results and given.get("keep") is False:
+            raise InvalidOption(f"{self} declares a result type, so it keeps every result.")
         return checked | {"keep": True} if self.keeps_results else checked
 
     def ref(self, stored: pushing.Stored, checked: pushing.Options) -> TaskRef[R]:
@@ -183,9 +160,8 @@ class Queue(Generic[T, R]):
 
     def get(self, task_id: str) -> TaskRef[R]:
         """The reference of a task that was pushed earlier. This does no I/O."""
-        return TaskRef(
-            self, options.name("A task's id", task_id), self.keeps_results or None, False
-        )
+        checked = options.name("A task's id", task_id)
+        return TaskRef(self, checked, kept=self.keeps_results or None, created=False)
 
     # Looking
 
@@ -196,6 +172,7 @@ class Queue(Generic[T, R]):
 
     @blocking
     def stats(self) -> Steps[Stats]:
+        """How many tasks are in each state."""
         return reading.stats(self._session, self.name)
 
     def tasks(self, state: State | None = None, *, payloads: bool = True) -> Tasks[T]:
@@ -221,11 +198,7 @@ class Queue(Generic[T, R]):
         `error` is text to find in the reason. `spread` scatters their starts over that time.
         """
         selection = Selection.parse("failed", limit, error, older_than, newer_than)
-        over = options.seconds("spread", spread)
-        action = functools.partial(acting.retry, self._session, self.name, spread=over)
-        return acting.for_each_page(
-            self._session, self.name, selection, None if dry_run else action, progress
-        )
+        return acting.retry_all(self._session, self.name, selection, spread, dry_run, progress)
 
     @blocking
     def purge(
@@ -240,13 +213,8 @@ class Queue(Generic[T, R]):
         progress: Progress | None = None,
     ) -> Steps[int]:
         """Delete the tasks in a state, and return their number."""
-        if state == "running":
-            raise InvalidOption("Running tasks cannot be purged. Cancel them.")
         selection = Selection.parse(state, limit, error, older_than, newer_than)
-        action = functools.partial(acting.purge, self._session, self.name, state=state)
-        return acting.for_each_page(
-            self._session, self.name, selection, None if dry_run else action, progress
-        )
+        return acting.purge_all(self._session, self.name, selection, dry_run, progress)
 
     @blocking
     def pause(self, *, for_: Duration | None = None) -> Steps[None]:
@@ -259,6 +227,7 @@ class Queue(Generic[T, R]):
 
     @blocking
     def resume(self) -> Steps[None]:
+        """End this queue's pause, also if all queues were paused."""
         return acting.resume(self._session, self.name)
 
     @blocking
@@ -281,17 +250,14 @@ class Queue(Generic[T, R]):
         every: Duration | None = None,
         **given: Unpack[PushOptions],
     ) -> None:
-        """Push `task` at each tick of a cron line or an interval, while any worker runs.
+        """Push `task` at each tick of a cron line or an interval, while this queue has a worker.
 
         This does no I/O. It is stored by this queue's worker, or by `save_schedules`.
         """
-        checked = self.checked(given)
-        if checked.keys() & {"run_at", "expires_at", "after", "owner"}:
-            raise InvalidOption(
-                "A schedule takes no run_at, after or owner, and expires in seconds."
-            )
-        timing, payload = Timing.parse(cron, tz, every), self.codec.encode(task)
-        self._schedules[options.name("name", name)] = Schedule(timing, payload, checked)
+        declared = Schedule.of(
+            Timing.parse(cron, tz, every), self.codec.encode(task), self.checked(given)
+        )
+        self._schedules[options.name("A schedule's name", name)] = declared
         self._nudge_worker()
 
     @blocking
@@ -328,9 +294,8 @@ class Queue(Generic[T, R]):
         Updates count only if a field in `changed` did. `owner` names the field with the id of
         the user who may watch. `backfill` also enqueues the existing records, and counts them.
         """
-        binding = bindings.Binding.parse(self.name, collection, on, changed, owner)
-        yield from bindings.bind(self._session, binding)
-        return (yield from bindings.backfill(self._session, binding)) if backfill else 0
+        binding = bindings.Binding.parse(self.name, collection, on, changed, owner, backfill)
+        return bindings.bind(self._session, binding)
 
     @blocking
     def unbind(self, collection: str) -> Steps[bool]:
@@ -402,7 +367,7 @@ class Queue(Generic[T, R]):
 
     def wait(self) -> None:
         """Work until Ctrl-C, SIGTERM or `close`, then stop gracefully."""
-        if not (service.only_registering() or self._service.closed_by_user):
+        if not service.only_registering():
             run(service.serve([self._service]))
 
     def drain(self, timeout: Duration | None = None) -> None:
@@ -435,13 +400,7 @@ class Queue(Generic[T, R]):
         max_stalls: int = handlers.MAX_STALLS,
     ) -> Steps[Job[T] | None]:
         """Wait for one job, to settle yourself. None on timeout. Only `touch` renews its lease."""
-        held = yield from pull.reserve(
-            self.source(),
-            options.seconds_or_none("timeout", timeout),
-            handlers.lease_seconds(lease),
-            handlers.stall_limit(max_stalls),
-        )
-        return Job(held) if held else None
+        return pull.reserve(self.source(), timeout, lease, max_stalls)
 
     def consume(
         self,

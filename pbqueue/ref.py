@@ -8,7 +8,14 @@ from pbqueue import options
 from pbqueue.codec import Codec
 from pbqueue.connection import Connection
 from pbqueue.engine import acting, reading
-from pbqueue.errors import TaskCancelled, TaskExpired, TaskFailed, TaskNotFound, WaitTimeout
+from pbqueue.errors import (
+    ServerUnavailable,
+    TaskCancelled,
+    TaskExpired,
+    TaskFailed,
+    TaskNotFound,
+    WaitTimeout,
+)
 from pbqueue.options import Duration
 from pbqueue.task import Status
 from pbqueue.watcher import Watcher
@@ -57,8 +64,7 @@ class TaskRef(Generic[R]):
         wait = options.seconds_or_none("timeout", timeout)
         if self.kept is False:
             raise options.not_kept(self.id)
-        watcher = self._home.connection.session.local(Watcher)
-        status = self._own((yield from watcher.until_ended(self.id, wait, kept=bool(self.kept))))
+        status = self._own((yield from self._until_ended(wait)))
         if status.state == "succeeded":
             return self._home.result_codec.decode(status.result_json or "null", "result")
         if ending := _ENDINGS.get(status.state):
@@ -84,6 +90,17 @@ class TaskRef(Generic[R]):
     aresult = awaitable(result)
     acancel = awaitable(cancel)
     aretry = awaitable(retry)
+
+    def _until_ended(self, wait: float | None) -> Steps[Status | None]:
+        session = self._home.connection.session
+        try:
+            return (
+                yield from session.local(Watcher).until_ended(self.id, wait, kept=bool(self.kept))
+            )
+        except ServerUnavailable as error:
+            if not (session.token and wait):
+                raise
+            raise WaitTimeout(f"No news of task {self.id} after {wait:g} s. {error}") from error
 
     def _own(self, status: Status | None) -> Status:
         if status is None or status.queue != self._home.name:

@@ -45,19 +45,24 @@ class Topic(Generic[T]):
     @blocking
     def subscribe(self, queue: Queue[T, Any]) -> Steps[None]:
         """Give this queue a copy of each task that is published from now on."""
-        args = {"topic": self.name, "keep": queue.keeps_results}
-        return acting.act(self.connection.session, "subscribe", queue.name, args)
+        yield from self._tell("subscribe", queue)
 
     @blocking
     def unsubscribe(self, queue: Queue[T, Any]) -> Steps[bool]:
         """False if the queue was not subscribed."""
-        args = {"topic": self.name}
-        return bool(
-            (yield from acting.act(self.connection.session, "unsubscribe", queue.name, args))
-        )
+        return bool((yield from self._tell("unsubscribe", queue)))
+
+    def _tell(self, op: str, queue: Queue[T, Any]) -> Steps[int]:
+        if not isinstance(queue, Queue):
+            raise options.invalid("A subscriber", queue, "a Queue")
+        if queue.connection.url != self.connection.url:
+            raise InvalidOption(f"{queue} is on another server. Give {self} the same connection.")
+        args = {"topic": self.name, "keep": queue.keeps_results}
+        return acting.act(self.connection.session, op, queue.name, args)
 
     @blocking
     def subscribers(self) -> Steps[list[str]]:
+        """The names of the subscribed queues."""
         catalog = yield from calls.query(self.connection.session, "catalog")
         return sorted(queue for topic, queue in catalog["subscriptions"] if topic == self.name)
 

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any, NamedTuple
 
 from pbqueue import options
@@ -69,6 +70,27 @@ class Selection(NamedTuple):
         )
 
 
+def retry_all(
+    session: Session,
+    queue: str,
+    selection: Selection,
+    spread: object,
+    dry_run: bool,
+    progress: Progress | None,
+) -> Steps[int]:
+    action = partial(retry, session, queue, spread=options.seconds("spread", spread))
+    return for_each_page(session, queue, selection, None if dry_run else action, progress)
+
+
+def purge_all(
+    session: Session, queue: str, selection: Selection, dry_run: bool, progress: Progress | None
+) -> Steps[int]:
+    if selection.state == "running":
+        raise InvalidOption("Running tasks cannot be purged. Cancel them.")
+    action = partial(purge, session, queue, state=selection.state)
+    return for_each_page(session, queue, selection, None if dry_run else action, progress)
+
+
 def for_each_page(
     session: Session,
     queue: str,
@@ -115,6 +137,14 @@ class Schedule(NamedTuple):
     timing: Timing
     payload: str
     options: dict[str, Any]
+
+    @classmethod
+    def of(cls, timing: Timing, payload: str, checked: dict[str, Any]) -> "Schedule":
+        if checked.keys() & {"run_at", "expires_at", "after", "owner"}:
+            raise InvalidOption(
+                "A schedule takes no run_at, after or owner, and expires in seconds."
+            )
+        return cls(timing, payload, checked)
 
 
 def save_schedules(

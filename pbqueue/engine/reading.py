@@ -28,6 +28,7 @@ from pbqueue.wire.steps import Steps
 PAGE = 250
 SILENT_FOR = 100  # seconds after which a worker, which polls more often, counts as gone
 CATCH_UP_STEPS = 400
+EXPIRED = "It did not start before it expired."
 
 
 def catch_up(session: Session, errands: Errands | None = None) -> Steps[None]:
@@ -136,8 +137,12 @@ def show_some(
 
 def _status(row: dict[str, Any], now: datetime) -> Status:
     worker, progress, message, cancel = json.loads(row["lock"] or '[null, 0, "", 0]')
-    due, state = _date(row["due"]), row["state"]
-    if state == "scheduled" and due and due <= now:
+    due, expires = _date(row["due"]), _date(row["expires"])
+    state, reason = row["state"], row["failed_reason"]
+    # The row follows the clock only at the next upkeep, and there may be no worker to do one.
+    if expires and expires <= now and state != "running":
+        state, reason = "expired", EXPIRED
+    elif state == "scheduled" and due and due <= now:
         state = "ready"
     return Status(
         id=row["id"],
@@ -154,9 +159,9 @@ def _status(row: dict[str, Any], now: datetime) -> Status:
         created=_date(row["created"]) or now,
         updated=_date(row["updated"]) or now,
         due=due if due and due < now + timedelta(seconds=FOR_EVER / 2) else None,
-        expires=_date(row["expires"]),
+        expires=expires,
         failed=_date(row["failed"]),
-        failed_reason=row["failed_reason"],
+        failed_reason=reason,
         errors=tuple(
             PastError(_moment(at), attempt, error)
             for at, attempt, error in json.loads(row["errors"] or "[]")

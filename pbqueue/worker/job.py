@@ -111,6 +111,7 @@ class Job(Generic[T]):
     @blocking
     def ack(self, result: Any = None) -> Steps[None]:
         """End the task as a success."""
+        self._refuse_if_settled()
         return self._settle(outcomes.succeeded(self._held, result), result)
 
     @blocking
