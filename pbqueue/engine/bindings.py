@@ -36,10 +36,6 @@ def bind(session: Session, binding: Binding) -> Steps[int]:
     return int(existing)
 
 
-def backfill(session: Session, binding: Binding) -> Steps[int]:
-    return bind(session, binding._replace(backfill=True))
-
-
 def unbind(session: Session, queue: str, collection: str) -> Steps[bool]:
     """A collection that was deleted goes by the name under which it was bound."""
     options.name("collection", collection)

@@ -29,22 +29,26 @@ def renew(held: Held) -> Steps[None]:
 
 def settle(settled: Settled) -> Steps[None]:
     """Store an outcome, and with a success the job's record changes. Raises `LeaseLost`."""
-    held = settled.held
+    held, feed = settled.held, settled.held.claim.feed
     writes = held.writes if settled.outcome["state"] == "succeeded" else None
     outcome = working.fenced(held.id, held.claim.id, settled.outcome)
     call = working.report_call([], [], [outcome], strict=bool(writes))
     if writes:
         reply = yield from _commit(held, call, writes)
     else:
-        reply = yield from calls.make(held.claim.feed.source.session, call)
+        reply = yield from calls.make(feed.source.session, call)
     reported = working.read_report(reply)
     if reported.refused:
         held.halt(lease_lost(held))
     else:
         settled.confirm()
+        if settled.outcome["state"] in ("succeeded", "failed"):
+            feed.worker.keeper.sweep_after(settled.outcome["wait"])
+    # Errands come first: once the task is let go, a worker that is stopping may end the process.
     yield from _run_errands(held, reported)
     held.claim.open.pop(held.id, None)
-    held.claim.feed.worker.wake()
+    feed.stirred_at = time.monotonic()
+    feed.worker.wake()
     if reported.refused:
         raise lease_lost(held)
 
@@ -70,5 +74,6 @@ def _run_errands(held: Held, reported: Reported) -> Steps[None]:
         if errands.behind:
             more = (yield from working.upkeep(session, {}, patient=False)).errands
             errands = errands._replace(ring=errands.ring + more.ring, news=errands.news + more.news)
+            held.claim.feed.worker.keeper.due |= more.behind
         yield from calls.ring(session, errands.ring, patient=False)
         yield from calls.announce(session, errands.news, patient=False)

@@ -16,6 +16,10 @@ DOCS = Path(__file__).parents[2] / "docs"
 HOOKS = """
 onRecordUpdate((e) => {
   if (e.record.get("text") === "hook me") e.record.set("text", "hooked");
+  if (e.record.get("text") === "slow at first" && !$app.store().has("slept")) {
+    $app.store().set("slept", true);
+    sleep(1200);
+  }
   e.next();
 }, "uploads");
 

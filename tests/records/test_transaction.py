@@ -3,7 +3,7 @@ import queue as queues
 
 import pytest
 
-from pbqueue import Connection, InvalidOption, Queue, RecordError, TaskNotFound, Transaction
+from pbqueue import InvalidOption, Queue, RecordError, TaskNotFound, Transaction
 
 
 def test_records_and_tasks_of_several_queues_are_stored_together(queue, uploads, api, connection):
@@ -69,24 +69,16 @@ def test_a_lost_response_does_not_repeat_it(style, tasks, proxy, uploads, api):
     assert [(ref.id, ref.created) for ref in refs] == [(task.id, True) for task in queue.tasks()]
 
 
-def test_a_batch_that_meets_a_rate_limit_is_sent_again(queue, uploads, api, ada, server):
-    limit = {"label": "uploads:create", "maxRequests": 1, "duration": 1}
-    wide_open = dict.fromkeys(("createRule", "viewRule"), "")
-    closed = dict.fromkeys(wide_open)
-    api.ok("PATCH", "/collections/uploads", wide_open)
-    api.ok("PATCH", "/settings", {"rateLimits": {"enabled": True, "rules": [limit]}})
+def test_a_batch_that_times_out_is_sent_again(queue, uploads, api):
+    record = api.create("uploads")["id"]
+    api.ok("PATCH", "/settings", {"batch": {"timeout": 1}})
     try:
-        for name in ("queue_queries", "queue_pushes"):
-            api.ok("PATCH", f"/collections/{name}", wide_open)
-        limited = Connection(server.url, token=ada.headers["Authorization"])
-        for _ in range(3):
-            with Transaction(limited) as tx:
-                tx.create_record("uploads", {})
+        with Transaction() as tx:
+            tx.push(queue, record)
+            tx.update_record("uploads", record, {"text": "slow at first", "runs+": 1})
     finally:
-        api.ok("PATCH", "/settings", {"rateLimits": {"enabled": False}})
-        for name in ("queue_queries", "queue_pushes"):
-            api.ok("PATCH", f"/collections/{name}", closed)
-    assert len(api.records("uploads")) == 3
+        api.ok("PATCH", "/settings", {"batch": {"timeout": 3}})
+    assert (queue.size(), api.records("uploads")[0]["runs"]) == (1, 1)
 
 
 def test_outside_its_block_it_refuses_work_that_it_would_lose(queue):

@@ -192,6 +192,23 @@ def test_a_refused_change_fails_the_task_and_saves_nothing(spoil, reason, queue,
     assert [upload["runs"] for upload in api.records("uploads")] == [0]
 
 
+def test_a_refused_change_does_not_end_a_consumer_s_loop(queue, record, read):
+    queue.push_many(["x" * 51, "fits"])
+    for job in queue.consume(timeout=0):
+        job.update_record("uploads", record, {"text": job.task})
+    assert (read()["text"], queue.stats().failed, queue.size()) == ("fits", 1, 0)
+
+
+def test_a_result_that_was_saved_with_records_is_swept_on_time(record, api, no_poll):
+    queue = Queue[str, int]("jobs", result_ttl=0.2)
+    ended = threading.Event()
+    queue.on("succeeded", lambda event: ended.set())
+    queue.process()(lambda task, job: count_a_run(task, job) or 7)
+    queue.push(record)
+    assert ended.wait(30)
+    until(lambda: api.records("queue_tasks") == [])
+
+
 def test_with_the_batch_api_off_the_failure_names_the_fix(queue, record, read, api, connection):
     queue.handler()(count_a_run)
     ref = queue.push(record)
