@@ -1,11 +1,12 @@
 """Installing, upgrading and removing the engine over HTTP. These need a superuser."""
 
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 from pbqueue.engine import calls, schema, triggers
 from pbqueue.engine.triggers import BINDING_PREFIX, PREFIX, REQUEST_BYTES, Build
 from pbqueue.errors import SchemaError, ServerError, UnsupportedServer
-from pbqueue.wire.session import Session, segment
+from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
 SLOW = 600  # seconds for a request that may index millions of rows
@@ -17,8 +18,9 @@ def sql(session: Session, statements: str) -> Steps[list[list[Any]]]:
     response = yield from session.send("POST", "/api/sql", {"query": statements}, timeout=SLOW)
     if response.status == 404:
         raise UnsupportedServer(
-            f"{session.settings.url} cannot install triggers over HTTP, which takes PocketBase "
-            "0.39 or later. Upgrade it, or pass `--migration pb_migrations` and restart it."
+            f"{session.settings.url} cannot change triggers over HTTP, which takes PocketBase "
+            "0.39 or later. Upgrade it, or use a migration: pass `--migration pb_migrations` "
+            "and restart it. `pocketbase migrate down` undoes one."
         )
     if response.status != 200:
         raise ServerError(f"PocketBase refused the queue's SQL: {response.explain()}")
@@ -42,38 +44,60 @@ def names_of(session: Session, kind: str) -> Steps[set[str]]:
     return {name for (name,) in (yield from sql(session, query))}
 
 
+class _Plan(NamedTuple):
+    lines: list[str]
+    """One for each change."""
+    collections: list[schema.Collection]
+    statements: list[str]
+
+
 def install(session: Session, *, dry_run: bool, build: Build | None = None) -> Steps[list[str]]:
     """Bring the server up to date, and return a line for each change."""
     build = build or triggers.build()
+    first = plan = yield from _plan(session, build)
+    if dry_run:
+        return first.lines
+    # Processes that start together install together, so each checks what came of its work.
+    for tries_left in (2, 1, 0):
+        if not plan.lines:
+            break
+        try:
+            yield from _carry_out(session, plan)
+        except SchemaError:
+            if not tries_left or plan == (yield from _plan(session, build)):
+                raise
+        plan = yield from _plan(session, build)
+    yield from calls.query(session, "ping")
+    return first.lines
+
+
+def _plan(session: Session, build: Build) -> Steps[_Plan]:
     present = yield from names_of(session, "trigger")
     active = yield from _active_build(session)
     live = yield from live_collections(session)
     changed = schema.changes(live)
     existing = {collection["name"] for collection in live}
-    done = [f"{'update' if c['name'] in existing else 'create'} {c['name']}" for c in changed]
+    lines = [f"{'update' if c['name'] in existing else 'create'} {c['name']}" for c in changed]
     ours = {name for name in present if not name.startswith(BINDING_PREFIX)}
-    stale = active != build.id or ours != build.names
-    if stale:
-        done.append(f"{'replace' if ours else 'install'} the engine's triggers")
-    if dry_run:
-        return done
-    if changed:
-        yield from import_collections(session, changed)
-    if stale:
-        for request in packed(trigger_statements(build)):
-            yield from sql(session, request)
-        # An upgrade finds every row in order, and recounting would hold up the writer.
-        if not build.rows.keys() <= ours or (yield from _has_strays(session)):
-            yield from sql(session, build.adopt)
-        yield from _drop(session, "TRIGGER", ours - build.names)
-    yield from calls.query(session, "ping")
-    return done
+    if active == build.id and ours == build.names:
+        return _Plan(lines, changed, [])
+    lines.append(f"{'replace' if ours else 'install'} the engine's triggers")
+    # An upgrade finds every row in order, and recounting would hold up the writer.
+    switch = build.switch + ("" if build.rows.keys() <= ours else build.adopt)
+    statements = [*build.preparation, switch, *_drops("TRIGGER", ours - build.names)]
+    return _Plan(lines, changed, statements)
 
 
-def trigger_statements(build: Build) -> list[str]:
-    """Workers carry on with the old build until the last statement, which switches."""
-    verbs = [f"DROP TRIGGER IF EXISTS {name};{create}" for name, create in build.verbs.items()]
-    return [*build.tables, *verbs, build.switch]
+def _carry_out(session: Session, plan: _Plan) -> Steps[None]:
+    if plan.collections:
+        yield from import_collections(session, plan.collections)
+    yield from _execute(session, plan.statements)
+
+
+def _execute(session: Session, statements: list[str]) -> Steps[None]:
+    """In as few requests as will hold them. No item is split, so each is atomic."""
+    for request in packed(statements):
+        yield from sql(session, request)
 
 
 def packed(statements: list[str]) -> list[str]:
@@ -90,9 +114,13 @@ def import_collections(session: Session, collections: list[schema.Collection]) -
     try:
         yield from session.fetch("PUT", "/api/collections/import", body, timeout=SLOW)
     except ServerError as error:
-        # A failed import rolls back the database but not the server's cache. Any save reloads it.
-        yield from session.send("PATCH", "/api/collections/_superusers", {})
+        yield from _reload(session)  # a failed import rolls back the database, but not the cache
         raise SchemaError(f"Nothing was changed. {error}") from None
+
+
+def _reload(session: Session) -> Steps[None]:
+    """Any save makes the server read its collections again."""
+    yield from session.send("PATCH", "/api/collections/_superusers", {})
 
 
 def _active_build(session: Session) -> Steps[str]:
@@ -105,40 +133,35 @@ def _active_build(session: Session) -> Steps[str]:
     return ""
 
 
-def _has_strays(session: Session) -> Steps[bool]:
-    """Whether an earlier install stopped before it adopted the rows that it found."""
-    return bool((yield from sql(session, "SELECT 1 FROM queue_tasks WHERE state = '' LIMIT 1")))
-
-
-def _drop(session: Session, kind: str, names: set[str]) -> Steps[None]:
-    for request in packed([f'DROP {kind} IF EXISTS "{name}";' for name in sorted(names)]):
-        yield from sql(session, request)
+def _drops(kind: str, names: set[str]) -> list[str]:
+    return [f'DROP {kind} IF EXISTS "{name}";' for name in sorted(names)]
 
 
 def uninstall(session: Session) -> Steps[list[str]]:
     """Remove all that the queue added, with every task. Returns the collections' names."""
+    triggers_present = yield from names_of(session, "trigger")
     live = yield from live_collections(session)
-    by_name = {collection["name"]: collection for collection in live}
-    ours = [
-        by_name[wanted["name"]]
-        for wanted in reversed(schema.collections())
-        if wanted["name"] in by_name and schema.is_ours(by_name[wanted["name"]], wanted)
-    ]
-    ours += [c for c in live if c["id"] == ACCOUNTS_ID]
+    ours = schema.installed(live)[::-1] + [c for c in live if c["id"] == ACCOUNTS_ID]
     _refuse_if_needed(live, ours)
+    tables = yield from names_of(session, "table")
     # Triggers go first, so that none is ever left naming a missing table.
-    yield from _drop(session, "TRIGGER", (yield from names_of(session, "trigger")))
-    for collection in ours:
-        path = f"/api/collections/{segment(collection['id'])}"
-        yield from session.fetch("DELETE", path, timeout=SLOW)
-    yield from _drop(session, "TABLE", (yield from names_of(session, "table")))
+    removals = [*_drops("TRIGGER", triggers_present), *map(_removal, ours)]
+    yield from _execute(session, removals + _drops("TABLE", tables))
+    yield from _reload(session)
     return [collection["name"] for collection in ours]
+
+
+def _removal(collection: schema.Collection) -> str:
+    """In SQL, since the API makes automigrate write files that fail on a fresh server."""
+    kind, name = "VIEW" if collection["type"] == "view" else "TABLE", collection["name"]
+    return f"DROP {kind} IF EXISTS `{name}`;DELETE FROM _collections WHERE name = '{name}';"
 
 
 def empty(session: Session) -> Steps[None]:
     """Delete every task, setting and binding, and keep the engine. For throwaway servers."""
     present = yield from names_of(session, "trigger")
-    yield from _drop(session, "TRIGGER", {n for n in present if n.startswith(BINDING_PREFIX)})
+    bindings = {name for name in present if name.startswith(BINDING_PREFIX)}
+    yield from _execute(session, _drops("TRIGGER", bindings))
     held = [c["name"] for c in reversed(schema.collections()) if c["type"] != "view"]
     private = (yield from names_of(session, "table")) - {"_queue_engine"}
     steps = [f"DELETE FROM {table};" for table in (*held, *private)]
@@ -149,8 +172,9 @@ def empty(session: Session) -> Steps[None]:
 def _refuse_if_needed(live: list[schema.Collection], ours: list[schema.Collection]) -> None:
     for other in (collection for collection in live if collection not in ours):
         targets = {field.get("collectionId") for field in other["fields"]}
+        words = re.findall(r"\w+", other.get("viewQuery", "").lower())
         for collection in ours:
-            if collection["id"] in targets or collection["name"] in other.get("viewQuery", ""):
+            if collection["id"] in targets or collection["name"].lower() in words:
                 raise SchemaError(
                     f"Your collection {other['name']} refers to {collection['name']}. "
                     "Remove that reference first. Nothing was changed."

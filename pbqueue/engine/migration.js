@@ -65,14 +65,17 @@ function merged(old, wanted) {
   if (wanted.type === "view") return Object.assign({}, wanted, { id: old.id });
 
   const fields = old.fields.slice();
+  const inherited = (ENGINE.telltale[wanted.name] || []).concat("created", "updated");
   for (const field of wanted.fields) {
     const place = fields.findIndex((other) => sameName(other, field));
-    if (place < 0) fields.push(field);
-    else if (fields[place].type === field.type && fields[place].name === field.name) {
-      fields[place] = Object.assign({}, fields[place], field);
-    } else {
-      throw new Error(`The queue needs ${old.name}.${field.name} as a ${field.type} field. Rename yours.`);
+    const found = fields[place] || field;
+    if (found.type !== field.type || !(found.system || inherited.includes(found.name))) {
+      throw new Error(
+        `Your app has a field of its own named ${old.name}.${found.name}, ` +
+          "a name that the queue needs. Rename it.",
+      );
     }
+    fields[place < 0 ? fields.length : place] = Object.assign({}, found, field);
   }
   // PocketBase refuses two indexes that differ only in name.
   const replaces = (one, other) => indexName(one) === indexName(other) || shape(one) === shape(other);

@@ -27,7 +27,7 @@ def write(dir: Path, *, enable_batch: bool = False) -> Path:
         "collections": schema.collections(),
         "rowTriggers": list(build.rows),
         "triggers": sorted(build.names),
-        "statements": install.trigger_statements(build),
+        "statements": [*build.preparation, build.switch],
         "adopt": build.adopt,
     }
     steps = (files(__package__) / "migration.js").read_text("utf-8")

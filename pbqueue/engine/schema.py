@@ -53,7 +53,17 @@ def _refuse_renamed(live: list[Collection], wanted: list[Collection]) -> None:
             raise SchemaError(f"{name} was renamed to {collection['name']}. Rename it back.")
 
 
-def is_ours(old: Collection, new: Collection) -> bool:
+def installed(live: list[Collection]) -> list[Collection]:
+    """The queue's collections among a server's, renamed or not, in the order of `collections`."""
+    return [
+        old
+        for new in collections()
+        for old in live
+        if old["id"] == new["id"] or (old["name"] == new["name"] and _is_ours(old, new))
+    ]
+
+
+def _is_ours(old: Collection, new: Collection) -> bool:
     """Under another id, a collection is the queue's only if it has the telltale fields."""
     names = {field["name"] for field in old["fields"]}
     telltale = TELLTALE.get(new["name"]) or {field["name"] for field in new["fields"]}
@@ -61,7 +71,7 @@ def is_ours(old: Collection, new: Collection) -> bool:
 
 
 def _merged(old: Collection, new: Collection) -> Collection:
-    if not is_ours(old, new):
+    if not _is_ours(old, new):
         raise SchemaError(
             f"Your app has a collection of its own named {old['name']}, a name that the queue "
             "needs. Rename it, or give the queue a PocketBase of its own. Nothing was changed."
@@ -69,12 +79,13 @@ def _merged(old: Collection, new: Collection) -> Collection:
     if new["type"] == "view":
         return new | {"id": old["id"]}
     fields = {field["name"].lower(): field for field in old["fields"]}
+    inherited = {*TELLTALE.get(new["name"], ()), "created", "updated"}
     for field in new["fields"]:
         found = fields.get(field["name"], field)
-        if (found["name"], found["type"]) != (field["name"], field["type"]):
+        if found["type"] != field["type"] or not (found["system"] or found["name"] in inherited):
             raise SchemaError(
-                f"The queue needs {new['name']}.{field['name']} as a {field['type']} field. "
-                "Rename yours. Nothing was changed."
+                f"Your app has a field of its own named {new['name']}.{found['name']}, a name "
+                "that the queue needs. Rename it. Nothing was changed."
             )
         fields[field["name"]] = found | field
     indexes = {_index_name(index): index for index in old["indexes"]}

@@ -30,6 +30,12 @@ class Build(NamedTuple):
     adopt: str
 
     @property
+    def preparation(self) -> list[str]:
+        """Workers carry on with the old build while these run."""
+        verbs = [f"DROP TRIGGER IF EXISTS {name};{sql}" for name, sql in self.verbs.items()]
+        return [*self.tables, *verbs]
+
+    @property
     def switch(self) -> str:
         drops = "".join(f"DROP TRIGGER IF EXISTS {name};" for name in self.rows)
         activate = f"REPLACE INTO _queue_engine VALUES(1,{VERSION},'{self.id}');"

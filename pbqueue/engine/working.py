@@ -78,14 +78,14 @@ def exchange_call(worker: str, seq: int, room: int, turns: list[Turn]) -> Call:
 
 def exchange(session: Session, call: Call, turns: list[Turn], **how: Any) -> Steps[Exchanged]:
     text = calls.reply_text((yield from call.make(session, **how)))
-    (clock, behind, lease_end), *lines = map(from_json, text.split("\n"))
+    (clock, behind, *timers), *lines = map(from_json, text.split("\n"))
     taken = sum(len(tasks) for _, tasks in lines)
     full = taken >= call.fields["want"] or len(text.encode()) >= REPLY_BYTES
     grants = [
         _grant(f"{call.id}{number}", turn, line, clock, full)
         for number, (turn, line) in enumerate(zip(turns, lines, strict=True))
     ]
-    return Exchanged(clock, 0 if behind else _soonest([lease_end], clock), grants)
+    return Exchanged(clock, 0 if behind else _soonest(timers, clock), grants)
 
 
 def _grant(claim: str, turn: Turn, line: list[Any], clock: float, full: bool) -> Grant:
@@ -185,12 +185,12 @@ def upkeep(session: Session, args: dict[str, Any], **how: Any) -> Steps[Upkept]:
 def leave(session: Session, pattern: str, *, dead: bool, **how: Any) -> Steps[None]:
     """Forget the workers whose ids match a GLOB pattern. If `dead`, free their tasks now."""
     args = {"pattern": pattern, "dead": dead}
-    locks_left = True
-    while locks_left:
-        any_left, errands = yield from calls.command(session, "leave", args=args, **how)
+    more = True
+    while more:
+        locks_left, errands = yield from calls.command(session, "leave", args=args, **how)
         yield from calls.ring(session, errands.ring, **how)
         yield from calls.announce(session, errands.news, **how)
-        locks_left = dead and any_left
+        more = (dead and locks_left) or (errands.behind and bool(errands.news))
 
 
 def parent_ids(details: Details) -> list[str]:

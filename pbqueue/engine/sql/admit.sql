@@ -17,11 +17,11 @@ CREATE TRIGGER push_each BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{pus
   SELECT $verb{admit}, value ->> 0, NEW.queue, value ->> 1, value -> 2 FROM json_each(NEW.args, '$.tasks');
 
   UPDATE queue_commands SET reply = (
-    SELECT json_object('holders', json_group_object(asked, $key_holder{wanted}))
+    SELECT json_object('holders', json_group_object(asked.id, $key_holder{asked.key}))
     FROM (
-      SELECT value ->> 0 AS asked, value ->> '$[2].key' AS wanted FROM json_each(NEW.args, '$.tasks')
-    )
-    WHERE $state_of{asked} IS NULL
+      SELECT value ->> 0 AS id, value ->> '$[2].key' AS key FROM json_each(NEW.args, '$.tasks')
+    ) asked
+    WHERE $state_of{asked.id} IS NULL
   ) WHERE id = NEW.id;
 
   SELECT RAISE(IGNORE);
@@ -30,13 +30,16 @@ END;
 -- Copy `payload` into every queue of a topic. Replies with the id of each new task, by queue.
 CREATE TRIGGER publish BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{publish} BEGIN
   INSERT INTO queue_commands (op, task, queue, payload, args)
-  SELECT $verb{admit}, $new_id{id}, queue, NEW.payload,
+  SELECT $verb{admit}, $new_id{row_number() OVER (ORDER BY queue)}, queue, NEW.payload,
     json_set(NEW.args -> 'options', '$.keep', keep OR NEW.args ->> '$.options.keep')
   FROM _queue_subscriptions WHERE topic = NEW.args ->> 'topic';
 
   UPDATE queue_commands SET reply = (
-    SELECT json_group_object(queue, $new_id{subscription.id}) FROM _queue_subscriptions subscription
-    WHERE topic = NEW.args ->> 'topic' AND $state_of{$new_id{subscription.id}} NOT NULL
+    SELECT json_group_object(queue, id) FROM (
+      SELECT queue, $new_id{row_number() OVER (ORDER BY queue)} AS id
+      FROM _queue_subscriptions WHERE topic = NEW.args ->> 'topic'
+    ) copy
+    WHERE $state_of{copy.id} NOT NULL
   ) WHERE id = NEW.id;
 
   SELECT RAISE(IGNORE);
@@ -57,17 +60,19 @@ END;
 
 -- Store one task, unless an unfinished one has its key. `args` holds its options.
 CREATE TRIGGER admit BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{admit} BEGIN
+  -- With no worker up, the key may still be held by a task that will never run.
+  $expire{NEW.args ->> 'key' NOT NULL AND id = $key_holder{NEW.args ->> 'key'}};
   SELECT RAISE(IGNORE) WHERE NEW.args ->> 'key' NOT NULL AND $key_holder{NEW.args ->> 'key'} NOT NULL;
 
   INSERT INTO queue_commands (op, task, queue, args)
   SELECT $verb{line_up}, NEW.task, NEW.queue, NEW.args ->> 'group' WHERE NEW.args ->> 'group' NOT NULL;
 
   INSERT INTO _queue_edges
-  SELECT value, $state_of{value} = 'succeeded', NEW.task FROM json_each(NEW.args, '$.after');
+  SELECT value, $state_of{parent.value} = 'succeeded', NEW.task FROM json_each(NEW.args, '$.after') parent;
 
   INSERT INTO _queue_ended_parents
-  SELECT value, $state_of{value} FROM json_each(NEW.args, '$.after')
-  WHERE $state_of{value} IN ('cancelled', 'expired')
+  SELECT value, $state_of{parent.value} FROM json_each(NEW.args, '$.after') parent
+  WHERE $state_of{parent.value} IN ('cancelled', 'expired')
   ON CONFLICT DO NOTHING;
 
   INSERT INTO queue_tasks (
@@ -93,7 +98,7 @@ CREATE TRIGGER admit BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{admit} 
   FROM (
     SELECT max($now, coalesce($date{NEW.args ->> 'run_at'}, $after{NEW.args ->> 'delay'}, '')) AS due,
       count(*) AS waits_for
-    FROM json_each(NEW.args, '$.after') WHERE $state_of{value} != 'succeeded'
+    FROM json_each(NEW.args, '$.after') parent WHERE $state_of{parent.value} != 'succeeded'
   );
 
   INSERT INTO queue_counts (id, queue, state, tasks)

@@ -1,10 +1,10 @@
--- Run after the triggers are in place: take over the rows that were written without them,
+-- Runs in one transaction with the switch: take over the rows that were written without them,
 -- by the npm package `pocketbase-queue` or after an import that brought only the collections.
 
 UPDATE queue_tasks SET
   state = iif(failed != '', 'failed', $runnable{due}),
   due = iif(failed != '', $after{$default_ttl}, max(due, created))
-WHERE state = '' AND $parked;
+WHERE state NOT IN ('ready', 'running', 'scheduled', 'waiting', 'blocked') AND state NOT IN $ended;
 
 DELETE FROM queue_locks WHERE queue = '';
 UPDATE queue_tasks SET state = 'ready'

@@ -19,16 +19,19 @@ WHEN NEW.op != '' AND instr(NEW.op, '.') = 0 AND $active BEGIN
 END;
 
 -- Cancel tasks. A running one is asked to stop. Replies with how many had not ended.
+-- Like retry and purge, it passes over the tasks of other queues, unless the queue is ''.
 CREATE TRIGGER cancel BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{cancel} BEGIN
   UPDATE queue_commands SET reply = (
-    SELECT count(*) FROM json_each(NEW.args, '$.ids') WHERE $state_of{value} NOT IN $ended
+    SELECT count(*) FROM json_each(NEW.args, '$.ids') item WHERE $state_here{item.value} NOT IN $ended
   ) WHERE id = NEW.id;
 
-  UPDATE queue_locks SET cancel = true WHERE task IN (SELECT value FROM json_each(NEW.args, '$.ids'));
+  UPDATE queue_locks SET cancel = true
+  WHERE task IN (SELECT value FROM json_each(NEW.args, '$.ids')) AND NEW.queue IN ('', queue);
 
   INSERT INTO queue_reports (op, task, state, args)
   SELECT $verb{move}, value, 'cancelled', json_object('reason', 'It was cancelled before it started.')
-  FROM json_each(NEW.args, '$.ids') WHERE $state_of{value} IN ('ready', 'scheduled', 'waiting', 'blocked');
+  FROM json_each(NEW.args, '$.ids') item
+  WHERE $state_here{item.value} IN ('ready', 'scheduled', 'waiting', 'blocked');
 
   SELECT RAISE(IGNORE);
 END;
@@ -38,15 +41,16 @@ CREATE TRIGGER retry BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{retry} 
   UPDATE queue_commands SET reply = 0 WHERE id = NEW.id;
 
   INSERT INTO queue_commands (op, id, task, queue, args, payload)
-  SELECT $verb{revive}, NEW.id, key, (SELECT queue FROM queue_tasks WHERE id = key), $after{value},
-    (SELECT unique_key FROM queue_tasks WHERE id = key)
-  FROM json_each(NEW.args) WHERE $state_of{key} = 'failed';
+  SELECT $verb{revive}, NEW.id, key, (SELECT queue FROM queue_tasks WHERE id = item.key), $after{value},
+    (SELECT unique_key FROM queue_tasks WHERE id = item.key)
+  FROM json_each(NEW.args) item WHERE $state_here{item.key} = 'failed';
 
   SELECT RAISE(IGNORE);
 END;
 
 -- `args` is when to run, and `payload` the task's key, which a newer task may hold by now.
 CREATE TRIGGER revive BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{revive} BEGIN
+  $expire{id = $key_holder{NEW.payload}};
   SELECT RAISE(IGNORE) WHERE NEW.payload != '' AND $key_holder{NEW.payload} NOT NULL;
 
   INSERT INTO queue_commands (op, task, queue, args)
@@ -65,8 +69,8 @@ END;
 -- Delete those of the tasks that are still in the given state. Replies with their number.
 CREATE TRIGGER purge BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{purge} BEGIN
   UPDATE queue_commands SET reply = (
-    SELECT json_group_array(value) FROM json_each(NEW.args, '$.ids')
-    WHERE $state_of{value} = (SELECT NEW.args ->> 'state') AND $state_of{value} != 'running'
+    SELECT json_group_array(value) FROM json_each(NEW.args, '$.ids') item
+    WHERE $state_here{item.value} = (SELECT nullif(NEW.args ->> 'state', 'running'))
   ) WHERE id = NEW.id;
 
   INSERT INTO queue_commands (op, task)

@@ -11,7 +11,8 @@ WHEN NEW.op = 'exchange' AND $active BEGIN
   INSERT INTO queue_exchanges (id, me, engine, worker, seq, created, want, reply)
   VALUES (NEW.id, NEW.id, $version, NEW.worker, NEW.seq, $now, min(NEW.want, 1000), json_array(
     $clock,
-    $behind OR EXISTS (SELECT 1 FROM _queue_news WHERE due <= $clock),
+    $behind,
+    (SELECT min(due) FROM (SELECT due FROM _queue_news LIMIT 100)),
     $epoch{(
       SELECT min(expires) FROM queue_locks
       WHERE queue IN (SELECT value ->> 0 FROM json_each(NEW.args))
@@ -58,7 +59,7 @@ CREATE TRIGGER turn BEFORE INSERT ON queue_exchanges WHEN NEW.op = $verb{turn} B
         json_array(id, task || ''),
         json_array(id, task || '', attempts, stalls, keep, group_name, owner, parents,
           $epoch{expires}, $epoch{scheduled_for})
-      ) FROM queue_tasks WHERE rowid = place
+      ) FROM queue_tasks WHERE rowid = head.place
     )), '') || ']]'
     FROM (
       SELECT place, due, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before
@@ -79,7 +80,7 @@ CREATE TRIGGER turn BEFORE INSERT ON queue_exchanges WHEN NEW.op = $verb{turn} B
           ), NEW.want)
         )) AS INT)
       )
-    )
+    ) head
     WHERE before + octet_length(reply) < 1000000
   )
   WHERE id = NEW.id;

@@ -3,7 +3,7 @@
 CREATE TRIGGER follow_up BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{follow_up} BEGIN
   -- Changes to bound records become tasks.
   INSERT INTO queue_commands (op, task, queue, payload, args)
-  SELECT $verb{admit}, $new_id{id}, queue,
+  SELECT $verb{admit}, $new_id{id % 4096}, queue,
     json_object(
       'collection', coalesce((SELECT name FROM _collections WHERE id = inbox.collection), collection),
       'id', record,
@@ -11,11 +11,10 @@ CREATE TRIGGER follow_up BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{fol
     ) || '',
     json_object('owner', owner, 'record', record)
   FROM _queue_inbox inbox ORDER BY id LIMIT 250;
-  DELETE FROM _queue_inbox WHERE id <= (SELECT max(id) FROM (SELECT id FROM _queue_inbox ORDER BY id LIMIT 250));
+  INSERT INTO queue_commands (op, payload) SELECT $verb{drop_change}, id FROM _queue_inbox ORDER BY id LIMIT 250;
 
-  INSERT INTO queue_commands (op, task, args)
-  SELECT $verb{forget}, task, state FROM _queue_deleted ORDER BY id LIMIT 250;
-  DELETE FROM _queue_deleted WHERE id <= (SELECT max(id) FROM (SELECT id FROM _queue_deleted ORDER BY id LIMIT 250));
+  INSERT INTO queue_commands (op, payload, task, args)
+  SELECT $verb{forget}, id, task, state FROM _queue_deleted ORDER BY id LIMIT 250;
 
   INSERT INTO queue_commands (op, task, payload, args)
   SELECT $verb{resolve}, edge.child, edge.parent, parent.state
@@ -28,6 +27,11 @@ CREATE TRIGGER follow_up BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{fol
   SELECT RAISE(IGNORE);
 END;
 
+CREATE TRIGGER drop_change BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{drop_change} BEGIN
+  DELETE FROM _queue_inbox WHERE id = NEW.payload;
+  SELECT RAISE(IGNORE);
+END;
+
 -- A task was deleted in the state that `args` names. To all that counted on it, it is cancelled.
 CREATE TRIGGER forget BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{forget} BEGIN
   INSERT INTO _queue_ended_parents SELECT NEW.task, 'deleted' WHERE NEW.args != 'succeeded'
@@ -37,6 +41,7 @@ CREATE TRIGGER forget BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{forget
   SELECT $verb{move}, NEW.task, 'cancelled', '{}' WHERE NEW.args NOT IN $ended AND $state_of{NEW.task} IS NULL;
 
   DELETE FROM _queue_edges WHERE parent = NEW.task AND met = 1;
+  DELETE FROM _queue_deleted WHERE id = NEW.payload;
   SELECT RAISE(IGNORE);
 END;
 

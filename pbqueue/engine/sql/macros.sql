@@ -1,5 +1,8 @@
 -- Fragments that the other files use as `$name` or `$name{argument}`.
 -- `$build` and `$version` come from triggers.py.
+--
+-- Users may add fields to the collections. So a subquery on a collection qualifies every
+-- name that it takes from an outer query: a field called `value` would capture a bare one.
 
 -- Time is the server's, and stands still for the length of a call.
 DEFINE clock AS unixepoch('subsec');
@@ -31,13 +34,20 @@ DEFINE key_holder AS (
   ORDER BY unique_key LIMIT 1
 );
 
+-- Expire those of the tasks that $1 picks whose time is up.
+DEFINE expire AS
+  INSERT INTO queue_reports (op, task, state, args)
+  SELECT $verb{move}, id, 'expired', json_object('reason', 'It did not start before it expired.')
+  FROM queue_tasks WHERE $1 AND $expiring AND expires <= $now;
+
 DEFINE state_of AS (SELECT state FROM queue_tasks WHERE id = $1);
+DEFINE state_here AS (SELECT state FROM queue_tasks WHERE id = $1 AND NEW.queue IN ('', queue));
 
 -- A json column has numeric affinity, which would round a bare number stored as text.
 DEFINE exact AS iif($1 BETWEEN '-' AND ':', CAST($1 AS BLOB), $1);
 
--- An id for a task that no client named: the time in milliseconds, then a number.
-DEFINE new_id AS printf('%011x%04x', $clock * 1000, $1 % 65536);
+-- An id for a task that no client named: most of the call's id, then a number.
+DEFINE new_id AS printf('%.12s%03x', NEW.id, $1);
 
 -- Follows a SELECT or VALUES of (id, queue, state, tasks), where id is state || queue.
 DEFINE add_to_count AS ON CONFLICT (id) DO UPDATE SET tasks = tasks + excluded.tasks;
@@ -77,7 +87,7 @@ DEFINE fresh_news AS SELECT task FROM _queue_news WHERE due <= $clock LIMIT 50;
 DEFINE errands AS
   'ring', json((SELECT json_group_array(queue) FROM _queue_rings)),
   'news', json((SELECT json_group_array(task) FROM ($fresh_news))),
-  'behind', $behind;
+  'behind', $behind OR EXISTS (SELECT 1 FROM _queue_news WHERE due <= $clock LIMIT 1 OFFSET 50);
 DEFINE lend_news AS UPDATE _queue_news SET due = $clock + 5 WHERE task IN ($fresh_news);
 
 -- Whether any queue has a task whose time to run, or to expire, has come.
@@ -89,10 +99,12 @@ DEFINE overdue AS EXISTS (
 );
 
 -- A receipt outlives the longest time for which a client repeats a call.
+-- A sweep leaves a receipt too, so it waits until it can take ten minutes' worth.
 DEFINE receipt_ttl AS 900;
-DEFINE sweep_receipts_at AS $epoch{(SELECT created FROM $1 ORDER BY rowid LIMIT 1)} + $receipt_ttl;
-DEFINE sweep_receipts AS
-  DELETE FROM $1 WHERE rowid < (SELECT min(rowid) + 1000 FROM $1) AND created <= $after{-$receipt_ttl};
+DEFINE sweep_receipts_at AS $epoch{(SELECT created FROM $1 ORDER BY rowid LIMIT 1)} + $receipt_ttl + 600;
+DEFINE old_receipts AS
+  SELECT $verb{sweep_receipt}, '$1', id FROM (SELECT id, created FROM $1 ORDER BY rowid LIMIT 1000)
+  WHERE created <= $after{-$receipt_ttl};
 
 DEFINE answer AS
   INSERT INTO queue_queries (id, me, engine, created, reply) VALUES (NEW.id, NEW.id, $version, $now, $1);

@@ -2,10 +2,16 @@
 
 CREATE TRIGGER query BEFORE INSERT ON queue_queries
 WHEN NEW.op != '' AND instr(NEW.op, '.') = 0 AND $active BEGIN
-  DELETE FROM queue_queries
-  WHERE rowid < (SELECT min(rowid) + 20 FROM queue_queries) AND created < $after{-10};
+  INSERT INTO queue_queries (op, id)
+  SELECT $verb{sweep_reply}, id FROM (SELECT id, created FROM queue_queries ORDER BY rowid LIMIT 20)
+  WHERE created < $after{-10};
 
   INSERT INTO queue_queries (op, id, queue, args) VALUES (NEW.op || '.$build', NEW.id, NEW.queue, NEW.args);
+  SELECT RAISE(IGNORE);
+END;
+
+CREATE TRIGGER sweep_reply BEFORE INSERT ON queue_queries WHEN NEW.op = $verb{sweep_reply} BEGIN
+  DELETE FROM queue_queries WHERE id = NEW.id;
   SELECT RAISE(IGNORE);
 END;
 
@@ -23,21 +29,24 @@ CREATE TRIGGER show BEFORE INSERT ON queue_queries WHEN NEW.op = $verb{show} BEG
         'stalls', stalls, 'keep', keep, 'key', unique_key, 'group', group_name, 'after', parents,
         'owner', owner, 'created', created, 'updated', updated, 'due', due, 'expires', expires,
         'failed', failed, 'failed_reason', failed_reason, 'errors', errors, 'result', result,
-        'payload', iif(payloads, coalesce(task || '', 'null'), NULL),
-        'lock', (SELECT json_array(worker_id, progress, message, cancel) FROM queue_locks WHERE task = wanted) || ''
-      ) FROM queue_tasks WHERE id = wanted
+        'payload', iif(shown.payloads, coalesce(task || '', 'null'), NULL),
+        'lock', (
+          SELECT json_array(worker_id, progress, message, cancel) FROM queue_locks WHERE task = shown.wanted
+        ) || ''
+      ) FROM queue_tasks WHERE id = shown.wanted
     ))))
     FROM (
       SELECT wanted, payloads, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before
       FROM (
         SELECT value AS wanted, payloads, coalesce((
-          SELECT payloads * coalesce(octet_length(task), 0) + octet_length(result)
+          SELECT asked.payloads * coalesce(octet_length(task), 0) + octet_length(result)
             + octet_length(failed_reason) + octet_length(parents)
-          FROM queue_tasks WHERE id = value
+          FROM queue_tasks WHERE id = item.value
         ), 0) AS size
-        FROM (SELECT NEW.args ->> 'payloads' AS payloads LIMIT 1), json_each(NEW.args, '$.ids') LIMIT 500
+        FROM (SELECT NEW.args ->> 'payloads' AS payloads LIMIT 1) asked, json_each(NEW.args, '$.ids') item
+        LIMIT 500
       )
-    )
+    ) shown
     WHERE before < 1000000
   )};
   SELECT RAISE(IGNORE);

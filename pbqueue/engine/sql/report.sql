@@ -4,8 +4,8 @@
 CREATE TRIGGER report BEFORE INSERT ON queue_reports WHEN NEW.op = 'report' AND $active BEGIN
   INSERT INTO queue_reports (id, me, engine, created, reply)
   SELECT NEW.id, NEW.id, $version, $now, json_group_array(key)
-  FROM json_each(NEW.args, '$.outcomes')
-  WHERE value ->> 'claim' IS NOT (SELECT claim FROM queue_locks WHERE task = value ->> 'task');
+  FROM json_each(NEW.args, '$.outcomes') item
+  WHERE value ->> 'claim' IS NOT (SELECT claim FROM queue_locks WHERE task = item.value ->> 'task');
 
   -- In a batch with record changes, a refused outcome must roll all of them back.
   SELECT RAISE(ABORT, 'the lease is lost') FROM queue_reports
@@ -15,12 +15,12 @@ CREATE TRIGGER report BEFORE INSERT ON queue_reports WHEN NEW.op = 'report' AND 
   WHERE NEW.args -> 'renew' != '[]' AND claim IN (SELECT value FROM json_each(NEW.args, '$.renew'));
 
   INSERT INTO queue_reports (op, task, args)
-  SELECT $verb{note}, value ->> 'task', value FROM json_each(NEW.args, '$.notes')
-  WHERE value ->> 'claim' = (SELECT claim FROM queue_locks WHERE task = value ->> 'task');
+  SELECT $verb{note}, value ->> 'task', value FROM json_each(NEW.args, '$.notes') item
+  WHERE value ->> 'claim' = (SELECT claim FROM queue_locks WHERE task = item.value ->> 'task');
 
   INSERT INTO queue_reports (op, task, args)
-  SELECT $verb{settle}, value ->> 'task', value FROM json_each(NEW.args, '$.outcomes')
-  WHERE value ->> 'claim' = (SELECT claim FROM queue_locks WHERE task = value ->> 'task');
+  SELECT $verb{settle}, value ->> 'task', value FROM json_each(NEW.args, '$.outcomes') item
+  WHERE value ->> 'claim' = (SELECT claim FROM queue_locks WHERE task = item.value ->> 'task');
 
   UPDATE queue_reports SET reply = json_object(
     'refused', json(reply),

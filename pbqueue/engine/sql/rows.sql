@@ -3,10 +3,11 @@
 -- An upgrade replaces them in one request, together with the switch of builds.
 
 -- Only PocketBase fills in `posted`, so this is a plain record from some other client.
+-- In a copy of an ended task, `due` is when the original will be deleted.
 CREATE TRIGGER task_posted AFTER INSERT ON queue_tasks WHEN NEW.posted != '' BEGIN
   UPDATE queue_tasks SET
-    state = iif(failed != '', 'failed', $runnable{due}),
-    due = iif(failed != '', $after{$default_ttl}, max(due, $now)),
+    state = CASE WHEN failed != '' THEN 'failed' WHEN state IN $ended THEN 'ready' ELSE $runnable{due} END,
+    due = CASE WHEN failed != '' THEN $after{$default_ttl} WHEN state IN $ended THEN $now ELSE max(due, $now) END,
     expires = iif(failed != '', '', expires),
     group_name = '', parents = '', owner = '', errors = '', attempts = 0, stalls = 0
   WHERE id = NEW.id;
@@ -46,8 +47,8 @@ CREATE TRIGGER locked AFTER INSERT ON queue_locks BEGIN
 
   -- A lock that no worker of ours took gets the default lease.
   UPDATE queue_locks
-  SET queue = (SELECT queue FROM queue_tasks WHERE id = NEW.task), expires = $after{30}, fallback = ''
-  WHERE NEW.lease = 0 AND id = NEW.id;
+  SET queue = (SELECT queue FROM queue_tasks WHERE id = NEW.task), expires = $after{30}, fallback = '', done = 0
+  WHERE NEW.id != NEW.task AND id = NEW.id;
 END;
 
 CREATE TRIGGER unlocked AFTER DELETE ON queue_locks BEGIN
@@ -56,7 +57,7 @@ CREATE TRIGGER unlocked AFTER DELETE ON queue_locks BEGIN
 END;
 
 CREATE TRIGGER lock_edited BEFORE UPDATE OF task ON queue_locks
-WHEN (NEW.task, NEW.queue, NEW.done, NEW.fallback) != (OLD.task, OLD.queue, OLD.done, OLD.fallback)
+WHEN (NEW.task, NEW.queue, NEW.claim, NEW.done, NEW.fallback) != (OLD.task, OLD.queue, OLD.claim, OLD.done, OLD.fallback)
 BEGIN
   SELECT RAISE(ABORT, 'pbqueue owns this field');
 END;
@@ -65,6 +66,8 @@ CREATE TRIGGER count_edited BEFORE UPDATE OF queue ON queue_counts BEGIN
   SELECT RAISE(ABORT, 'pbqueue owns this record');
 END;
 
-CREATE TRIGGER count_deleted BEFORE DELETE ON queue_counts WHEN OLD.tasks != 0 BEGIN
+-- A record that someone made by hand has another id, and counts for nothing.
+CREATE TRIGGER count_deleted BEFORE DELETE ON queue_counts
+WHEN OLD.tasks != 0 AND OLD.id = OLD.state || OLD.queue BEGIN
   SELECT RAISE(ABORT, 'pbqueue owns this record');
 END;

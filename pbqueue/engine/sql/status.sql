@@ -3,6 +3,10 @@
 -- A logged-in user pushes by creating a status record. Only the queue, the owner and the
 -- payload are read, so no other field, present or future, can reach the task.
 CREATE TRIGGER user_push BEFORE INSERT ON queue_status WHEN NEW.created != '' AND $active BEGIN
+  -- SQLite reads 1,000 levels, so this allows 200. Far deeper JSON breaks PocketBase's own lists.
+  SELECT RAISE(ABORT, 'the payload is nested too deeply')
+  WHERE NOT json_valid(printf('%.800c', '[') || coalesce(NEW.task, 0) || printf('%.800c', ']'));
+
   SELECT RAISE(ABORT, 'this queue is closed to users, or the cap is reached')
   WHERE coalesce((SELECT user_cap FROM _queue_settings WHERE queue = NEW.queue), 0) <= (
     SELECT count(*) FROM (

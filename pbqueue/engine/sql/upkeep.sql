@@ -19,7 +19,7 @@ CREATE TRIGGER upkeep BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{upkeep
   UPDATE queue_locks SET overdue = true, expires = $after{0.6}
   WHERE NEW.args ->> 'reap' AND expires <= $now AND NOT overdue;
 
-  INSERT INTO queue_commands (op, args) VALUES ($verb{follow_up}, '');
+  INSERT INTO queue_commands (op, id) VALUES ($verb{follow_up}, NEW.id);
 
   INSERT INTO queue_commands (op, queue)
   SELECT $verb{expire}, queue FROM queue_counts counts
@@ -94,9 +94,6 @@ CREATE TRIGGER promote BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{promo
 END;
 
 CREATE TRIGGER expire BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{expire} BEGIN
-  INSERT INTO queue_reports (op, task, state, args)
-  SELECT $verb{move}, id, 'expired', json_object('reason', 'It did not start before it expired.')
-  FROM queue_tasks WHERE queue = NEW.queue AND $expiring AND expires <= $now
-  ORDER BY expires LIMIT 250;
+  $expire{queue = NEW.queue} ORDER BY expires LIMIT 250;
   SELECT RAISE(IGNORE);
 END;
