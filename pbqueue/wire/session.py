@@ -120,16 +120,17 @@ class Session:
         return response.json() if response.body else None
 
     def _authorized(self, request: Request) -> Steps[Response]:
+        timeout = min(request.timeout, TIMEOUT)
         if time.time() >= self._renew_at:
-            yield from self._replace_token(self.token)
+            yield from self._replace_token(self.token, timeout)
         token = self.token
         response = yield from self._signed(request, token)
         # PocketBase takes a dead token for a guest, whom a rule or a batch answers with 400 or 404.
         plain = self.is_superuser and response.status != 200 and b'"requests"' not in response.body
         if response.status in ((401, 403) if plain else (400, 401, 403, 404)):
-            if (yield from self._is_alive(token)):
+            if (yield from self._refresh(token, timeout)).status == 200:
                 return self._permitted(response)
-            yield from self._replace_token(token, dead=True)
+            yield from self._replace_token(token, timeout, dead=True)
             response = yield from self._signed(request, self.token)
         return self._permitted(response)
 
@@ -162,29 +163,28 @@ class Session:
             )
         return response
 
-    def _is_alive(self, token: str) -> Steps[bool]:
-        return (yield from self._refresh(token)).status == 200
-
-    def _refresh(self, token: str) -> Steps[Response]:
+    def _refresh(self, token: str, timeout: float) -> Steps[Response]:
         collection = _claims(token).get("collectionId") or self.settings.auth_collection
         path = f"/api/collections/{segment(str(collection))}/auth-refresh"
-        return self._signed(self.request("POST", path, TIMEOUT), token)
+        return self._signed(self.request("POST", path, timeout), token)
 
-    def _replace_token(self, old: str, *, dead: bool = False) -> Steps[None]:
+    def _replace_token(self, old: str, timeout: float, *, dead: bool = False) -> Steps[None]:
         """Of all the callers who find the token stale, one gets the next."""
         while self.token == old and (dead or time.time() >= self._renew_at):
-            yield from self._logins.get().lead_or_wait(caller(), self._log_in)
+            yield from self._logins.get().lead_or_wait(caller(), lambda: self._log_in(timeout))
 
-    def _log_in(self) -> Steps[None]:
+    def _log_in(self, timeout: float) -> Steps[None]:
         settings = self.settings
         borrowed = settings.borrow_token() if settings.borrow_token else ""
         for token in dict.fromkeys(filter(None, (self.token, borrowed, settings.token))):
-            if (response := (yield from self._refresh(token))).status == 200:
+            if (response := (yield from self._refresh(token, timeout))).status == 200:
                 return self._accept(response)
         if settings.password:
             login = dump({"identity": settings.email, "password": settings.password}).encode()
             path = f"/api/collections/{segment(settings.auth_collection)}/auth-with-password"
-            response = yield from self._answer(self.request("POST", path, TIMEOUT, login))
+            # A first login may wait for PocketBase to mail an alert, and has no lease to lose.
+            request = self.request("POST", path, timeout if self.token else TIMEOUT, login)
+            response = yield from self._answer(request)
             if response.status == 200:
                 return self._accept(response)
         raise (yield from self._why_not())
