@@ -67,7 +67,6 @@ class Feed:
         self.closed: Future[None] = Future()
         self._low_water = 0
         self._wake_below = math.inf
-        self._waits = (0, 0.0)
 
     # The consumer's side.
 
@@ -166,7 +165,7 @@ class Feed:
             held = self.done.popleft()
             done.setdefault(held.claim.id, []).append(held.id)
         want, slots = self.wants(now)
-        waits, self._waits = self._waits, (0, 0.0)
+        waits = self.worker.waits.pop(self.source.name, (0, 0.0))
         if self.rung or done:
             self.stirred_at = now
         # A ring from here on is news. A turn with no slot free learns nothing, so one is owed.
@@ -191,7 +190,8 @@ class Feed:
         claim.open = {held.id: held for held in taken}
         claim.size = sum(len(held.payload) for held in taken)
         self.claims[claim.id] = claim
-        self._waits = (len(taken), max(0, grant.waited))
+        started, waited = self.worker.waits.get(turn.queue, (0, 0.0))
+        self.worker.waits[turn.queue] = (started + len(taken), waited + max(0, grant.waited))
         last = self.max_stalls - 1
         self.incoming += [held for held in taken if held.details.stalls < last]
         for held in taken:

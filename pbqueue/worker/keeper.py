@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pbqueue.engine import acting, calls, reading, working
 from pbqueue.engine.calls import Errands
+from pbqueue.engine.working import Turn
 
 if TYPE_CHECKING:
     from pbqueue.worker.feed import Feed
@@ -125,6 +126,11 @@ class Keeper:
 
     def say_goodbye(self) -> None:
         self.errands(final=True)
+        worker = self._worker
+        if turns := [Turn(queue, 0, 0, 0, {}, *waits) for queue, waits in worker.waits.items()]:
+            worker.waits.clear()
+            call = working.exchange_call(worker.id, next(worker.sequence), 0, turns)
+            self._link.attempt(working.exchange, call, turns)
         if self._info:
             self._info, self.due = {}, True
-            self._link.attempt(working.leave, self._worker.id, dead=False)
+            self._link.attempt(working.leave, worker.id, dead=False)

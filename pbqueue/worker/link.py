@@ -46,6 +46,7 @@ class Link:
         """
         while True:
             self._worker.sit_out(self._retry_at)
+            self._worker.reporter.renew_if_due()
             try:
                 return self._try(operation, *args, **how)
             except (ServerUnavailable, ServerError) as error:
@@ -57,6 +58,7 @@ class Link:
         """For what may be left undone. None if it was."""
         if time.monotonic() < self._retry_at:
             return None
+        self._worker.reporter.renew_if_due()
         try:
             return self._try(operation, *args, **how)
         except (ServerUnavailable, ServerError) as error:
@@ -67,7 +69,8 @@ class Link:
     def _try(self, operation: Callable[..., Steps[T]], *args: Any, **how: Any) -> T:
         # A call that hangs must be given up in time to renew, yet a slow link must get through.
         shortest = min((feed.lease for feed in self._worker.feeds), default=10)
-        timeout = min(max(1, shortest / 4) * 2**self._timeouts, 4 * TIMEOUT)
+        usual = max(1, shortest / 4)
+        timeout = min(usual * 2**self._timeouts, 4 * TIMEOUT)
         start = time.monotonic()
         try:
             result = run(
@@ -76,6 +79,8 @@ class Link:
         except ServerUnavailable:
             self._timeouts += time.monotonic() - start >= timeout and self._timeouts < 7
             raise
+        if time.monotonic() - start < usual / 4:  # patience lasts for as long as the server is slow
+            self._timeouts = 0
         if self._failures:
             self._came_up()
         return result
@@ -92,7 +97,7 @@ class Link:
         self._retry_at = time.monotonic() + (error.wait if isinstance(error, Throttled) else wait)
 
     def _came_up(self) -> None:
-        self._failures = self._timeouts = 0
+        self._failures = 0
         self._retry_at = 0
         self.calm_at = time.monotonic() + CALM_AFTER
         self._worker.hear_reconnect()

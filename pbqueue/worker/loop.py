@@ -44,6 +44,8 @@ class Worker:
         self.id = f"{process_tag.get()[0]}-{secrets.token_hex(2)}@{host}"
         self.feeds: tuple[Feed, ...] = ()
         self.round_trip = 0.0
+        self.waits: dict[str, tuple[int, float]] = {}
+        """By queue, the tasks claimed and their seconds of waiting, for its next turn to tell."""
         self.link = Link(self)
         self.reporter = Reporter(self)
         self.keeper = Keeper(self)
@@ -53,7 +55,7 @@ class Worker:
         self._lock = threading.Lock()
         self._wakes: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe in a signal handler
         self._thread: threading.Thread | None = None
-        self._sequence = itertools.count(1)
+        self.sequence = itertools.count(1)
         self._look_at = math.inf
         self._leave_at = 0.0
         self._unsent_acks = False
@@ -190,7 +192,7 @@ class Worker:
             self._look_at = math.inf
         if not feeds:
             return False
-        sequence = next(self._sequence)
+        sequence = next(self.sequence)
         first = sequence % len(feeds)  # a full call serves only its first queues
         feeds = feeds[first:] + feeds[:first]
         for feed in feeds:

@@ -55,6 +55,7 @@ class Reporter:
         self._after_notes: list[Callable[[], object]] = []
         self._notes_at = 0.0
         self._call_bytes = CALL_BYTES
+        self._reporting = False
         self.check_now = False
         """Set to renew every lease at once, which also reads the requests to cancel."""
         self.is_behind = False
@@ -97,7 +98,20 @@ class Reporter:
         feeds = (feed for feed in self._worker.feeds if feed.renews)
         return [claim for feed in feeds for claim in list(feed.claims.values()) if claim.open]
 
+    def renew_if_due(self) -> None:
+        """Goes before every other call, so that a run of slow ones costs no lease."""
+        now = time.monotonic()
+        if not self._reporting and any(claim.renew_at <= now for claim in self._renewable()):
+            self.report()
+
     def report(self) -> None:
+        self._reporting = True
+        try:
+            self._report()
+        finally:
+            self._reporting = False
+
+    def _report(self) -> None:
         now = time.monotonic()
         check, self.check_now = self.check_now, False
         claims = self._renewable()

@@ -246,7 +246,7 @@ def _any_work(feeds: list[HandlerFeed]) -> Steps[bool]:
         if not worker.link.is_up:
             return True
         names = {feed.source.name for feed in feeds if feed.worker is worker}
-        if (yield from reading.any_work(worker.session, names)):
+        if (yield from reading.any_work(worker.session, names, patient=False)):
             for name in names:
                 worker.ring(name)
             return True

@@ -127,6 +127,25 @@ def test_an_outage_seen_by_an_errand_alone_is_seen_to_end(far_queue, proxy):
     until(lambda: hit and heard, timeout=20)
 
 
+def test_leases_are_renewed_while_another_call_keeps_failing(queue, far_queue, proxy, gate):
+    queue.push(1)
+    far_queue.process(lease=0.4, concurrency=2)(gate.handler)
+    gate.holds(1)
+    hit = proxy.once("queue_exchanges", 502, times=10_000)
+    until(lambda: hit)
+    proxy.requests.clear()
+    until(lambda: proxy.count("queue_reports") >= 3)
+
+
+def test_drain_keeps_its_timeout_in_an_outage(far_queue, proxy):
+    far_queue.process()(print)
+    until(lambda: proxy.count("POST /api/realtime"))
+    cut_off(proxy)
+    with pytest.raises(TimeoutError):
+        far_queue.drain(0.2)
+    assert proxy.count("queue_counts") + proxy.count("queue_queries") < 12
+
+
 def test_a_subscription_that_hangs_holds_up_no_lease(queue, far_queue, proxy, gate):
     queue.push(1)
     far_queue.process(lease=1, concurrency=2)(gate.handler)

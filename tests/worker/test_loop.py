@@ -145,6 +145,14 @@ def test_a_stale_lock_is_reaped_unaided_and_spends_no_attempt(queue, server):
     assert (ref.result(30), ref.status().stalls) == (1, 1)
 
 
+def test_every_start_is_counted_though_no_claim_follows_it(queue, monkeypatch):
+    monkeypatch.setattr(loop, "LINGER", 0.1)
+    queue.push_many(range(3))
+    for _ in range(3):
+        queue.reserve(30).ack()
+    until(lambda: queue.connection.totals()["jobs"].started == 3)
+
+
 @pytest.mark.parametrize(("prefetch", "held"), [("auto", 2), (0, 2), (5, 7)])
 def test_a_new_worker_claims_its_slots_and_a_fixed_prefetch(queue, gate, steps, prefetch, held):
     queue.push_many(range(20))
