@@ -63,6 +63,7 @@ class Connection:
     ) -> Steps[list[str]]:
         """Install or upgrade the queue. It never deletes. Returns a line for each change."""
         changes = yield from install.install(self.session, dry_run=dry_run)
+        self.session.local(access.Owners).admitted = False  # a fresh install has no rules
         if enable_batch:
             changes += yield from access.enable_batch(self.session, dry_run=dry_run)
         return changes

@@ -215,3 +215,13 @@ def test_forked_children_get_their_own_replies_and_ids(queue, programs):
     process = programs.start(script)
     assert process.wait(60) == 0, process.output()
     assert len({task.task for task in queue.tasks()}) == queue.size() == 101
+
+
+def test_owners_are_admitted_again_after_a_reinstall(own_server, own_api):
+    connection = own_server.connection()
+    queue = Queue("jobs", connection=connection)
+    queue.push(1, owner="someone")
+    connection.uninstall()
+    connection.import_schema()
+    queue.push(1, owner="someone")
+    assert "owner" in own_api.ok("GET", "/collections/queue_status")["viewRule"]

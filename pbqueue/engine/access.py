@@ -40,12 +40,12 @@ class Owners:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._admitted = False
+        self.admitted = False
 
     def admit(self) -> Steps[None]:
-        if not self._admitted:
+        if not self.admitted:
             yield from admit_owners(self._session)
-            self._admitted = True
+            self.admitted = True
 
 
 def allow_users(session: Session, queue: str, users: str, cap: int | None) -> Steps[None]:
