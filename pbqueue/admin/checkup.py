@@ -82,10 +82,11 @@ def _indexes(session: Session) -> Steps[Finding]:
     rows = yield from install.sql(session, "SELECT name FROM sqlite_schema WHERE type = 'index'")
     present = {name for (name,) in rows}
     statements = [index for wanted in schema.collections() for index in wanted.get("indexes", [])]
-    names = re.findall(r"INDEX (\w+)", " ".join(statements))
-    if missing := [name for name in names if name not in present]:
-        return Finding("indexes", "problem", f"Missing: {some(missing)}.", IMPORT)
-    return Finding("indexes", "ok", f"All {len(names)} are there.")
+    by_name = {re.findall(r"INDEX (\w+)", statement)[0]: statement for statement in statements}
+    if missing := [name for name in by_name if name not in present]:
+        fix = f"{IMPORT} If that changes nothing, run this SQL: {by_name[missing[0]]}"
+        return Finding("indexes", "problem", f"Missing: {some(missing)}.", fix)
+    return Finding("indexes", "ok", f"All {len(by_name)} are there.")
 
 
 def _bindings(session: Session) -> Steps[Finding]:

@@ -5,144 +5,148 @@ from datetime import UTC, datetime
 from pbqueue import options
 from pbqueue.admin.phrases import clock, command, count, some, span
 from pbqueue.connection import Connection
-from pbqueue.engine import reading
+from pbqueue.engine import calls, reading
 from pbqueue.errors import SchemaError
 from pbqueue.task import QueueInfo, State, Status, WorkerInfo
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
-NOTICE_AFTER = 5  # seconds for which a free worker may leave a ready task before it is suspect
+NOTICE_AFTER = 5  # seconds after which a wait or a run is worth pointing at
 MAX_PARENTS = 1000  # that are read in search of a failed one
 
 
 @blocking
 def why(connection: Connection, queue: str) -> Steps[str]:
     """What holds the queue up and what frees it; or that nothing does."""
-    name = options.name("A queue's name", queue)
+    session, name = connection.session, options.name("A queue's name", queue)
     try:
-        return f"{name} {(yield from _diagnose(connection.session, name))}."
+        known = {info.queue: info for info in (yield from reading.queues(session))}
+        workers = yield from reading.workers(session)
+        now = datetime.fromtimestamp((yield from calls.query(session, "ping"))["clock"], UTC)
     except SchemaError as error:
         return f"{name} cannot move: {str(error)[0].lower()}{str(error)[1:]}"
+    if name in known or any(name in worker.queues for worker in workers):
+        return (yield from explain(session, known.get(name, QueueInfo(name)), workers, now))
+    others = f"; the queues are {some(list(known), 10)}" if known else ""
+    return f"{name} has never had a task{others}."
 
 
-def _diagnose(session: Session, name: str) -> Steps[str]:
-    known = {info.queue: info for info in (yield from reading.queues(session))}
-    crew = [worker for worker in (yield from reading.workers(session)) if name in worker.queues]
-    if name not in known:
-        others = f"; the queues are {some(list(known), 10)}" if known else ""
-        return "is empty" if crew else f"has never had a task{others}"
-    info = known[name]
-    if info.paused:
-        return _paused(info)
-    if info.ready or info.running:
-        if not any(worker.alive for worker in crew):
-            return (yield from _unattended(session, info, crew))
-        if info.ready:
-            return _queued_up(info, [worker for worker in crew if worker.alive])
-    return (yield from _nothing_ready(session, info, crew))
+def explain(
+    session: Session, info: QueueInfo, workers: list[WorkerInfo], now: datetime | None = None
+) -> Steps[str]:
+    """`why`, for a caller who has read the queues and all workers. `now` is the server's time."""
+    case = _Case(session, info, workers, now or datetime.now(UTC))
+    return f"{info.queue} {(yield from case.verdict())}."
 
 
-def _paused(info: QueueInfo) -> str:
-    until = f" until {clock(info.paused_until)}" if info.paused_until else ""
-    ready = count(info.ready, "ready task")
-    return f"is paused{until}, with {ready}: {command('resume', info.queue)} ends the pause"
+class _Case:
+    def __init__(
+        self, session: Session, info: QueueInfo, workers: list[WorkerInfo], now: datetime
+    ) -> None:
+        self._session = session
+        self._info = info
+        self._now = now
+        self._known = [worker for worker in workers if info.queue in worker.queues]
+        self._crew = [worker for worker in self._known if worker.alive]
+        held = (task for worker in workers for task in worker.held if task.queue == info.queue)
+        self._held = sorted(held, key=lambda task: task.since)
 
+    def verdict(self) -> Steps[str]:
+        info = self._info
+        if info.paused:
+            until = f" until {clock(info.paused_until)}" if info.paused_until else ""
+            ready = count(info.ready, "ready task")
+            return f"is paused{until}, with {ready}: {command('resume', info.queue)} ends the pause"
+        if (info.ready or info.running) and not self._crew:
+            return (yield from self._unattended())
+        return self._queued_up() if info.ready else (yield from self._nothing_ready())
 
-def _unattended(session: Session, info: QueueInfo, crew: list[WorkerInfo]) -> Steps[str]:
-    """A worker that said goodbye leaves no trace but the minutes in which it started tasks."""
-    history = yield from reading.history(session, info.queue, 1440)
-    signs = [minute for minute, figures in history.items() if figures.started]
-    signs += (worker.last_seen for worker in crew)
-    lack = f"has had no worker since {clock(max(signs))}" if signs else "has no worker"
-    stranded = count(info.ready + info.running, "task")
-    return f"{lack}, with {stranded} to run: start one with `pbqueue worker MODULE`"
+    def _unattended(self) -> Steps[str]:
+        """A worker that said goodbye leaves no trace but the minutes in which it did something."""
+        history = yield from reading.history(self._session, self._info.queue, 1440)
+        signs = [minute for minute, did in history.items() if did.started or did.succeeded]
+        signs += (worker.last_seen for worker in self._known)
+        lack = f"has had no worker since {clock(max(signs))}" if signs else "has no worker"
+        stranded = count(self._info.ready + self._info.running, "task")
+        return f"{lack}, with {stranded} to run: start one with `pbqueue worker MODULE`"
 
+    def _queued_up(self) -> str:
+        info, workers = self._info, count(len(self._crew), "worker")
+        backlog = f"{count(info.ready, 'ready task')}, the oldest for {span(info.oldest_ready)}"
+        if info.max_running and info.running >= info.max_running:
+            return (
+                f"is at its limit of max_running={info.max_running}, held by {self._holders()}, "
+                f"with {backlog}: cancel a task, or raise the limit with `pbqueue configure`"
+            )
+        if info.running >= sum(worker.queues[info.queue] for worker in self._crew):
+            full = f"has every slot of its {workers} held by {self._holders()}, with {backlog}"
+            if self._held and self._since(self._held[0].since) > NOTICE_AFTER:
+                return f"{full}: cancel a task, or add workers or concurrency"
+            return f"is moving, but {full}: add workers or concurrency"
+        if info.rate:
+            return (
+                f"is rate-limited to {info.rate}, with {backlog}: "
+                "wait, or raise the rate with `pbqueue configure`"
+            )
+        seen = max(worker.last_seen for worker in self._crew)
+        if min(self._since(seen), info.oldest_ready) > NOTICE_AFTER:
+            hosts = some([f"{worker.host} pid {worker.pid}" for worker in self._crew])
+            return (
+                f"has heard from no worker since {clock(seen)}, with {backlog}: "
+                f"see whether {hosts} still runs"
+            )
+        return f"is moving: {workers} for {backlog}"
 
-def _queued_up(info: QueueInfo, crew: list[WorkerInfo]) -> str:
-    backlog = f"{count(info.ready, 'ready task')}, the oldest for {span(info.oldest_ready)}"
-    slots = sum(worker.queues[info.queue] for worker in crew)
-    if info.max_running and info.running >= info.max_running:
-        return (
-            f"is at its limit of max_running={info.max_running}, held by {_holders(info, crew)}, "
-            f"with {backlog}: cancel a task, or raise the limit with `pbqueue configure`"
-        )
-    if info.running >= slots:
-        return (
-            f"has every slot of its {count(len(crew), 'worker')} held by {_holders(info, crew)}, "
-            f"with {backlog}: cancel a task, or add workers or concurrency"
-        )
-    if info.rate:
-        return (
-            f"is rate-limited to {info.rate}, with {backlog}: "
-            "wait, or raise the rate with `pbqueue configure`"
-        )
-    seen = max(worker.last_seen for worker in crew)
-    if min(_since(seen), info.oldest_ready) > NOTICE_AFTER:
-        hosts = some([f"{worker.host} pid {worker.pid}" for worker in crew])
-        return (
-            f"has heard from no worker since {clock(seen)}, with {backlog}: "
-            f"see whether {hosts} still runs"
-        )
-    return f"is moving: {count(len(crew), 'worker')} for {backlog}"
+    def _nothing_ready(self) -> Steps[str]:
+        info, parents = self._info, (yield from self._awaited_parents())
+        blocked = f"has {count(info.blocked, 'blocked task')}, waiting on the"
+        behind = f", and {count(info.waiting, 'task')} waiting in groups" if info.waiting else ""
+        if failed := next((parent for parent in parents if parent.state == "failed"), None):
+            reason = failed.failed_reason.partition("\n")[0]
+            return (
+                f"{blocked} failed parent {failed.id} in {failed.queue} ({reason}): "
+                f"{command('retry', failed.queue, '--id', failed.id)} runs it again"
+            )
+        if info.running:
+            return f"has nothing ready: it is running {self._holders()}{behind}"
+        if parent := next(iter(parents), None):
+            advice = "" if parent.queue == info.queue else f": ask {command('why', parent.queue)}"
+            return f"{blocked} {parent.state} parent {parent.id} in {parent.queue}{advice}"
+        if soonest := (yield from self._first("scheduled", 1)):
+            scheduled = count(info.scheduled, "scheduled task")
+            return f"has nothing ready: of {scheduled}{behind}, {self._due(soonest[0])}"
+        if info.failed:
+            failures = count(info.failed, "failed task")
+            return f"has nothing to run, and {failures}: see {command('errors', info.queue)}"
+        return f"has nothing ready{behind}" if info.pending_tasks else "is empty"
 
+    def _due(self, task: Status) -> str:
+        when = f"at {clock(task.due)}, in {span(-self._since(task.due))}" if task.due else "later"
+        alone = "" if self._crew else ", but it has no worker"
+        return f"{'a retry' if task.attempts else 'the first'} is due {when}{alone}"
 
-def _holders(info: QueueInfo, crew: list[WorkerInfo]) -> str:
-    held = [task for worker in crew for task in worker.held if task.queue == info.queue]
-    held.sort(key=lambda task: task.since)
-    named = [f"{task.id} (for {span(_since(task.since))})" for task in held]
-    return some(named) or "a worker that is gone"
+    def _holders(self) -> str:
+        named = [f"{task.id} (for {span(self._since(task.since))})" for task in self._held]
+        return some(named) or "a worker that is gone"
 
+    def _since(self, moment: datetime) -> float:
+        return (self._now - moment).total_seconds()
 
-def _nothing_ready(session: Session, info: QueueInfo, crew: list[WorkerInfo]) -> Steps[str]:
-    parents = yield from _awaited_parents(session, info)
-    blocked = f"has {count(info.blocked, 'blocked task')}"
-    for parent in (parent for parent in parents if parent.state == "failed"):
-        reason = parent.failed_reason.partition("\n")[0]
-        return (
-            f"{blocked}, waiting on the failed parent {parent.id} in {parent.queue} ({reason}): "
-            f"{command('retry', parent.queue, '--id', parent.id)} runs it again"
-        )
-    behind = f", and {count(info.waiting, 'task')} waiting in groups" if info.waiting else ""
-    if info.running:
-        return f"has nothing ready: it is running {_holders(info, crew)}{behind}"
-    for parent in parents:
-        advice = "" if parent.queue == info.queue else f": ask {command('why', parent.queue)}"
-        return (
-            f"{blocked}, waiting on the {parent.state} parent {parent.id} in {parent.queue}{advice}"
-        )
-    for first in (yield from _first(session, info, "scheduled", 1)):
-        what = "a retry" if first.attempts else "the first"
-        when = f" at {clock(first.due)}, in {span(-_since(first.due))}" if first.due else " later"
-        alone = "" if any(worker.alive for worker in crew) else ", but it has no worker"
-        scheduled = count(info.scheduled, "scheduled task")
-        return f"has nothing ready: of {scheduled}{behind}, {what} is due{when}{alone}"
-    if info.failed:
-        failed = count(info.failed, "failed task")
-        return f"has nothing to run, and {failed}: see {command('errors', info.queue)}"
-    return f"has nothing ready{behind}" if info.pending_tasks else "is empty"
+    def _awaited_parents(self) -> Steps[list[Status]]:
+        children = yield from self._first("blocked", reading.PAGE)
+        ids = list(dict.fromkeys(parent for child in children for parent in child.after))
+        parents = yield from self._statuses(ids[:MAX_PARENTS])
+        return [parent for parent in parents if parent.state != "succeeded"]
 
+    def _first(self, state: State, most: int) -> Steps[list[Status]]:
+        if not getattr(self._info, state):
+            return []
+        page = yield from reading.Pages(self._session, self._info.queue, state).next()
+        return (yield from self._statuses([task.id for task in page[:most]]))
 
-def _awaited_parents(session: Session, info: QueueInfo) -> Steps[list[Status]]:
-    children = yield from _first(session, info, "blocked", reading.PAGE)
-    ids = list(dict.fromkeys(parent for child in children for parent in child.after))
-    parents = yield from _statuses(session, ids[:MAX_PARENTS])
-    return [parent for parent in parents if parent.state != "succeeded"]
-
-
-def _first(session: Session, info: QueueInfo, state: State, most: int) -> Steps[list[Status]]:
-    if not getattr(info, state):
-        return []
-    page = yield from reading.Pages(session, info.queue, state).next()
-    return (yield from _statuses(session, [task.id for task in page[:most]]))
-
-
-def _statuses(session: Session, ids: list[str]) -> Steps[list[Status]]:
-    return [shown.status for shown in (yield from reading.show(session, ids)) if shown]
-
-
-def _since(moment: datetime) -> float:
-    return (datetime.now(UTC) - moment).total_seconds()
+    def _statuses(self, ids: list[str]) -> Steps[list[Status]]:
+        return [shown.status for shown in (yield from reading.show(self._session, ids)) if shown]
 
 
 awhy = awaitable(why)

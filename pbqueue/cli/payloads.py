@@ -116,7 +116,11 @@ def _fault(error: Exception, text: str = "") -> str:
     if isinstance(error, UnicodeError) or _NOT_UTF8.search(text):
         return "It is not UTF-8 text. Save it as UTF-8."
     if isinstance(error, json.JSONDecodeError):
-        return f"It is not JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
+        found = error.doc[error.pos : error.pos + 1]
+        if found in ("]", "}") and error.doc[: error.pos].rstrip(_BLANK).endswith(","):
+            return f"It is not JSON: a comma comes before the {found} at column {error.colno}."
+        where = f"column {error.colno}, which is {repr(found) if found else 'the end'}"
+        return f"It is not JSON: {error.msg.removesuffix(' at')} at {where}."
     if isinstance(error, RecursionError):
         return f"It is nested more than {MAX_DEPTH} levels deep. Flatten it."
     return f"{str(error).rstrip('.')}."

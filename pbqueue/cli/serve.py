@@ -90,14 +90,11 @@ def _advertised(server: "LocalServer", note: Path) -> Iterator[None]:
     note.parent.mkdir(mode=0o700, exist_ok=True)
     (note.parent / ".gitignore").write_text("*\n")
     login = {"url": server.url, "email": server.email, "password": server.password}
+    pid = server.process.pid if server.process else None
     try:
         # Readers must never see it half written.
-        write_private(draft := note.with_suffix(".new"), login | {"pid": _pid(server)})
+        write_private(draft := note.with_suffix(".new"), login | {"pid": pid})
         draft.replace(note)
         yield
     finally:
         note.unlink(missing_ok=True)
-
-
-def _pid(server: "LocalServer") -> int | None:
-    return server.process.pid if server.process else None

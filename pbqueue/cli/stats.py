@@ -41,8 +41,6 @@ def stats(
 
     if watch + json + prometheus > 1:
         raise InvalidOption("Give only one of --watch, --json and --prometheus.")
-    if queue is not None:
-        options.name("A queue's name", queue)
     if watch:
         from pbqueue.cli import live
 
@@ -57,12 +55,13 @@ def stats(
 
 def selected(connection: "Connection", queue: str | None) -> list["QueueInfo"]:
     """A queue that the server has never seen is an empty one."""
+    from pbqueue import options
     from pbqueue.task import QueueInfo
 
-    infos = connection.queues()
     if queue is None:
-        return infos
-    return [info for info in infos if info.queue == queue] or [QueueInfo(queue)]
+        return connection.queues()
+    name = options.name("A queue's name", queue)
+    return [info for info in connection.queues() if info.queue == name] or [QueueInfo(name)]
 
 
 def _table(infos: list["QueueInfo"]) -> list[str]:
