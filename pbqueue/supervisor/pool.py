@@ -132,7 +132,10 @@ class Pool:
         if life.told_to_stop and not life.ready:
             return
         if self._plan.reload and failed.in_code and not self._stopping:
-            self._await_edit(failed.reason)
+            if life.told_to_stop:  # a shutdown hook, which must not hold up the reload
+                log.error("%s", failed.reason)
+            else:
+                self._await_edit(failed.reason)
         elif (life.ready and not failed.outage) or not has_worked:
             self._give_up(failed.reason)
         elif not life.told_to_stop:

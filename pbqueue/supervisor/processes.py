@@ -44,6 +44,13 @@ class Process:
         """None while it lives. Minus the signal, if one ended it."""
         return self._process.exitcode
 
+    def is_stopped(self) -> bool:
+        """As by SIGSTOP. Only Linux tells."""
+        if sys.platform == "linux":
+            with contextlib.suppress(ChildProcessError):
+                return bool(os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT))
+        return False
+
     def received(self) -> Iterator[Any]:
         try:
             while not self._hung_up and self.pipe.poll():
@@ -61,7 +68,9 @@ class Process:
     def kill(self) -> None:
         """With it go the programs that its handlers run, or those would overlap the retries."""
         if self.status is None:
-            kill_all([self.pid, *descendants(self.pid)])
+            programs = descendants(self.pid)
+            self._process.kill()
+            kill_all(programs)
 
     def close(self) -> None:
         self.kill()

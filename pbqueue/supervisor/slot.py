@@ -15,6 +15,7 @@ from pbqueue.worker.claim import RENEWALS_PER_LEASE
 AFTERMATH = 30.0  # past the grace, to store the outcomes and run the shutdown hooks
 EXIT = 5.0  # from its last word, for threads that the user's code left running
 LEAST_SILENCE = 1.0
+LONGEST_STOP = 3.0
 
 
 class Life:
@@ -24,7 +25,7 @@ class Life:
         self.tag = secrets.token_hex(6)
         """The start of its worker ids."""
         self.process = Process(child.main, plan, self.tag)
-        self.started_at = self._heard_at = now
+        self.started_at = self._heard_at = self._ran_at = now
         self.ready: Ready | None = None
         self.logins: list[Settings] = []
         self.last_word: Finished | Failed | None = None
@@ -38,7 +39,8 @@ class Life:
         self.told_to_stop = True
         self._end_by = min(self._end_by, now + (grace + AFTERMATH if self.ready else EXIT))
         self.process.send(grace)
-        self.process.terminate()  # which also interrupts an import or a start-up hook
+        if not self.ready:  # to interrupt an import or a start-up hook
+            self.process.terminate()
 
     def tend(self, now: float) -> bool:
         """Read its messages, and kill it if it hangs. Returns whether it has exited."""
@@ -75,6 +77,10 @@ class Life:
     def _hanging(self, now: float) -> str:
         if now >= self._end_by:
             return "it did not stop in time"
+        if not self.process.is_stopped():
+            self._ran_at = now
+        elif now > self._ran_at + LONGEST_STOP:
+            return "it was frozen by a signal"
         if self.ready and not self.last_word:
             # It must be dead before its leases run out, or a retry could overlap with it.
             # They were renewed at most one period before it froze.

@@ -33,8 +33,8 @@ def processes(evidence):
         f"{kinds.total()} faults: {', '.join(f'{n} {kind}' for kind, n in kinds.items())}; "
         f"{facts['dropped']} responses dropped"
     )
-    if evidence.starved:
-        summary += f"; {evidence.starved} more frozen by load"
+    if evidence.starved or evidence.timeouts:
+        summary += f"; OVERLOADED: {evidence.timeouts} timeouts, {evidence.starved} workers starved"
     statuses = facts["statuses"]
     exited_well = {statuses["pool"], *statuses["producers"]} == {0}
     return summary, evidence.complaints + ([] if exited_well else [f"exit statuses: {statuses}"])

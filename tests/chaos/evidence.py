@@ -38,7 +38,8 @@ class Evidence:
         """By pid."""
         for pid, *strike in self.facts["strikes"]:
             self.strikes[pid].append(Strike(*strike))
-        self.starved = 0
+        self.starved = self.timeouts = 0
+        """Both tell of a machine that was too busy for the lease."""
         self.complaints = []
         """What the pool logged as an error, though no fault explains it."""
         for line in (folder / "pool.log").read_text().splitlines():
@@ -52,6 +53,7 @@ class Evidence:
 
     def _read_log(self, line):
         entry = json.loads(line) if line.startswith("{") else {"level": "error", "message": line}
+        self.timeouts += "timed out" in entry["message"]
         if entry["level"] not in ("error", "critical"):
             return
         death = re.match(r"Process (\d+) ", entry["message"])

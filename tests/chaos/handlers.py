@@ -32,9 +32,9 @@ def side_handler(queue, seconds):
         os.write(side_log, f"{run} {time.time()}\n".encode())
 
 
-side_handler("narrow", 0.08)
+side_handler("narrow", 0.15)
 side_handler("paced", 0)
-side_handler("grouped", 0.05)
+side_handler("grouped", 0.1)
 side_handler("parents", 0.05)
 side_handler("children", 0)
 

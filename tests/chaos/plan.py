@@ -6,7 +6,7 @@ from pathlib import Path
 
 MAX_RUNNING = 3
 RATE, RATE_PERIOD = 250, 5
-GROUPS = 8
+GROUPS = 3
 PARENTS = 2
 
 
@@ -17,7 +17,7 @@ class Plan:
     seed: int = 1
     records: int = 10_000
     processes: int = 4
-    lease: float = 2
+    lease: float = 3
     gap: float = 1
     limits: bool = False
 
@@ -29,7 +29,7 @@ class Plan:
     @property
     def sizes(self):
         """How many tasks each queue gets. A child has `PARENTS` parents of its own."""
-        side = int(self.seconds * 5)
+        side = int(self.seconds * 2)
         return {
             "plain": self.tasks,
             "narrow": side * 4,

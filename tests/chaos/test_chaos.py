@@ -12,7 +12,7 @@ def failing(evidence):
 
 
 def test_a_short_trial_keeps_every_guarantee_and_doctored_evidence_breaks_each(programs):
-    sizes = ["--tasks", "5000", "--records", "100", "--faults", "6", "--gap", "0.7", "--lease", "3"]
+    sizes = ["--tasks", "5000", "--records", "100", "--faults", "6", "--gap", "0.7", "--lease", "5"]
     env = {"PYTHONPATH": str(Path(__file__).parents[1]), "TMPDIR": str(programs.folder)}
     trial = programs.start("-m", "chaos", *sizes, "--keep", env=env)
     try:

@@ -27,14 +27,17 @@ def run_trial(plan, folder):
         env = proxy.environment | {"PYTHONPATH": str(Path(__file__).parents[1])}
         command = ["-m", "pbqueue", "worker", "chaos.handlers", "--log-format", "json"]
         pool = programs.start(*command, "--processes", str(plan.processes), env=env)
-        until(lambda: pool.poll() is not None or len(connection.workers()) == plan.processes, 60)
+        until(lambda: pool.poll() is not None or pool.output().count("works on") >= plan.processes)
         assert pool.poll() is None, pool.output()
         supervisor = psutil.Process(pool.pid)
         spared = supervisor.children()[0]
 
+        def has_loaded(process):
+            return (folder / f"side-{process.pid}.txt").exists()
+
         def victims():
-            working = {worker.pid for worker in connection.workers()} - {spared.pid}
-            return [one for one in supervisor.children() if one.pid in working and is_awake(one)]
+            workers = (one for one in supervisor.children() if has_loaded(one) and is_awake(one))
+            return [one for one in workers if one != spared]
 
         producers = [programs.start("-m", "chaos.producers", n, env=env) for n in ("plain", "side")]
         until(lambda: all(producer.output() for producer in producers), 60)

@@ -119,15 +119,15 @@ def test_locks_are_freed_on_a_connection_of_the_modules_own(project, server, que
 
 
 @pytest.mark.parametrize(
-    "freeze",
-    ["os.kill(os.getpid(), signal.SIGSTOP)", "ctypes.PyDLL(None).sleep(600)"],
+    ("freeze", "lease"),
+    [("os.kill(os.getpid(), signal.SIGSTOP)", 600), ("ctypes.PyDLL(None).sleep(600)", 3)],
     ids=["stopped", "holding the GIL"],
 )
-def test_a_frozen_child_is_dead_before_its_task_starts_again(project, queue, freeze):
+def test_a_frozen_child_is_dead_before_its_task_starts_again(project, queue, freeze, lease):
     project.write(f"""
 import ctypes
 {IS_ALIVE}
-@jobs.handler(lease=2, max_stalls=100)
+@jobs.handler(lease={lease}, max_stalls=100)
 def handle(task):
     if not os.path.exists("frozen"):
         note("frozen")
