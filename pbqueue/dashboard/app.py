@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -16,16 +16,13 @@ from starlette.types import Receive, Scope, Send
 
 from pbqueue import admin, options
 from pbqueue.connection import Connection
-from pbqueue.dashboard import views
 from pbqueue.dashboard.actions import ACTIONS
 from pbqueue.dashboard.guard import Guard, checked_hosts
 from pbqueue.dashboard.logins import Logins
 from pbqueue.dashboard.messages import ERROR_HANDLERS, answer, body
 from pbqueue.dashboard.recent import Recent
-from pbqueue.engine.reading import PAGE
+from pbqueue.dashboard.views import Query, View, Views, server_time
 from pbqueue.options import Duration
-from pbqueue.task import State
-from pbqueue.wire.drivers import arun
 
 STATIC = Path(__file__).with_name("static")
 SHARED_FOR = 2  # seconds for which a view's data serves every page that asks
@@ -36,16 +33,6 @@ class Credentials(BaseModel, extra="forbid"):
     email: str = ""
     password: str = ""
     link: str | None = None
-
-
-class Query(BaseModel, frozen=True):
-    """All that a view can be asked."""
-
-    name: str = ""
-    id: str = ""
-    state: State | None = None
-    limit: int = Field(25, ge=1, le=PAGE)
-    minutes: int = 60
 
 
 def create_app(
@@ -115,32 +102,20 @@ class Dashboard:
         read = functools.partial(self._read, view, query)
         return answer(await self._recent.get((view, query), SHARED_FOR, read))
 
-    async def _read(self, view: str, query: Query) -> views.View:
-        connection = self._connection
-        now = await arun(views.server_time(connection.session))
-        match view:
-            case "queues":
-                data = await views.queues(connection, query.minutes)
-            case "queue":
-                data = await views.queue(
-                    connection, self._recent, query.name, query.state, query.limit, query.minutes
-                )
-            case "task":
-                data = await views.task(connection, query.id)
-            case "workers":
-                data = await views.workers(connection)
-            case "schedules":
-                data = await views.schedules(connection)
-            case _:
-                raise HTTPException(404, "There is no such view.")
-        return data | {"now": now, "server": connection.url}
+    async def _read(self, view: str, query: Query) -> View:
+        if view not in Views.NAMES:
+            raise HTTPException(404, "There is no such view.")
+        now = await server_time(self._connection)
+        data: View = await getattr(Views(self._connection, self._recent, query, now), view)()
+        return data | {"now": now, "server": self._connection.url}
 
     async def _act(self, request: Request) -> Response:
         await self._require_login(request)
         if (kind := ACTIONS.get(request.path_params["action"])) is None:
             raise HTTPException(404, "There is no such action.")
         action = await body(request, kind)
-        await arun(views.server_time(self._connection.session))  # a click must not wait, then act
+        # In an outage a click fails now, and does not take effect when nobody expects it.
+        await server_time(self._connection)
         try:
             return answer({"count": await action.do(self._connection)})
         finally:
@@ -159,7 +134,7 @@ class Dashboard:
         return Response(text, media_type=admin.PROMETHEUS_TYPE)
 
     async def _read_metrics(self) -> str:
-        await arun(views.server_time(self._connection.session))
+        await server_time(self._connection)
         return await admin.aprometheus(self._connection)
 
 

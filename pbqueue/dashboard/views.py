@@ -1,12 +1,13 @@
 """The data of each of the page's views."""
 
-import asyncio
-import functools
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from pydantic import BaseModel, Field
+
 from pbqueue import admin, options
+from pbqueue.admin import diagnosis
 from pbqueue.connection import Connection
 from pbqueue.dashboard.recent import Recent
 from pbqueue.engine import calls, reading
@@ -18,76 +19,118 @@ from pbqueue.wire.steps import Steps
 
 View = dict[str, Any]
 
-POINTS = 60  # of a chart
+SPANS = (15, 60, 360, 1440)  # minutes that a chart can show
+MOST_POINTS = 60
+PING_TIMEOUT = 10
 PREVIEW = 200  # characters of a payload or an error in a list
 LONG_WAIT = 60  # seconds for which a task may be ready before its queue looks slow
+LONG_WAIT_UNCLAIMED = 10  # likewise when nothing runs: a dead worker counts as alive for a while
 MOST_CAUSES = 20
 MOST_HELD = 50
-MOST_EXPLAINED = 20
+MOST_EXPLAINED = 10
 TONES = ("bad", "warn", "good", "idle")
 
 
-def server_time(session: Session) -> Steps[datetime]:
+class Query(BaseModel, frozen=True):
+    """All that a view can be asked."""
+
+    name: str = ""
+    id: str = ""
+    state: State | None = None
+    limit: int = Field(25, ge=1, le=reading.PAGE)
+    minutes: int = 60
+
+
+async def server_time(connection: Connection) -> datetime:
     """It raises at once in an outage, which other calls would wait out."""
-    reply = yield from calls.query(session, "ping", patient=False)
-    return datetime.fromtimestamp(reply["clock"], UTC)
+    ping = calls.query(connection.session, "ping", patient=False, timeout=PING_TIMEOUT)
+    return datetime.fromtimestamp((await arun(ping))["clock"], UTC)
 
 
-async def queues(connection: Connection, minutes: int) -> View:
-    """A sentence can cost requests, so only the queues most in need of attention get one."""
-    infos, crew, history = await asyncio.gather(
-        connection.aqueues(), connection.aworkers(), _history(connection, None, minutes)
-    )
-    rows = [vars(info) | {"tone": _tone(info, crew), "why": None} for info in infos]
-    busy = [row for row in rows if row["pending_tasks"] or row["paused"]]
-    for row in sorted(busy, key=lambda row: TONES.index(row["tone"]))[:MOST_EXPLAINED]:
-        row["why"] = await admin.awhy(connection, row["queue"])
-    return {"queues": rows, "workers": sum(worker.alive for worker in crew), "history": history}
+@dataclass(frozen=True)
+class Views:
+    """The views as of one moment. Each of `NAMES` is a method."""
 
+    NAMES = ("queues", "queue", "task", "workers", "schedules")
 
-async def queue(
-    connection: Connection, recent: Recent, name: str, state: State | None, limit: int, minutes: int
-) -> View:
-    options.name("A queue's name", name)
-    infos, crew, history = await asyncio.gather(
-        connection.aqueues(), connection.aworkers(), _history(connection, name, minutes)
-    )
-    info = next((info for info in infos if info.queue == name), QueueInfo(name))
-    why = await admin.awhy(connection, name)
-    state = reading.checked_state(state or _most_telling_state(info))
-    listed = getattr(info, state)
-    return {
-        "queue": vars(info) | {"tone": _tone(info, crew), "why": why},
-        "history": history,
-        "causes": await _recent_causes(connection, recent, info) if info.failed else [],
-        "state": state,
-        "tasks": await arun(_tasks(connection.session, name, state, limit)) if listed else [],
-        "more": min(limit * 4, reading.PAGE) if limit < reading.PAGE else None,
-    }
+    connection: Connection
+    recent: Recent
+    query: Query
+    now: datetime
 
+    async def queues(self) -> View:
+        """A sentence can cost requests, so only the queues most in need of attention get one."""
+        infos, crew, history = await self._standing(None)
+        tones = {info: _tone(info, crew) for info in infos}
+        held_up = [i for i in infos if tones[i] != "good" and (i.pending_tasks or i.paused)]
+        held_up.sort(key=lambda info: TONES.index(tones[info]))
+        whys = {info: await self._why(info, crew) for info in held_up[:MOST_EXPLAINED]}
+        return {
+            "queues": [vars(info) | {"tone": tones[info], "why": whys.get(info)} for info in infos],
+            "workers": sum(worker.alive for worker in crew),
+            "history": history,
+        }
 
-async def task(connection: Connection, id: str) -> View:
-    """The payload stays the text that was stored: parsing it could change its numbers."""
-    ids = [options.name("A task's id", id)]
-    (shown,) = await arun(reading.show(connection.session, ids, payloads=True))
-    if not shown:
-        raise TaskNotFound(
-            f"No task has the id {id}. One that succeeds is deleted, unless its result is kept."
-        )
-    return {"task": shown.status, "payload": shown.payload}
+    async def queue(self) -> View:
+        name, limit = options.name("A queue's name", self.query.name), self.query.limit
+        infos, crew, history = await self._standing(name)
+        info = next((info for info in infos if info.queue == name), QueueInfo(name))
+        state = self.query.state or _most_telling_state(info)
+        return {
+            "queue": vars(info) | {"tone": _tone(info, crew), "why": await self._why(info, crew)},
+            "history": history,
+            "causes": await self._recent_causes(info) if info.failed else [],
+            "state": state,
+            "tasks": await arun(_tasks(self.connection.session, name, state, limit)),
+            "more": min(limit * 4, reading.PAGE) if limit < reading.PAGE else None,
+        }
 
+    async def task(self) -> View:
+        """The payload stays the text that was stored: parsing it could change its numbers."""
+        id = options.name("A task's id", self.query.id)
+        (shown,) = await arun(reading.show(self.connection.session, [id], payloads=True))
+        if not shown:
+            raise TaskNotFound(
+                f"No task has the id {id}. One that succeeds is deleted, unless its result is kept."
+            )
+        return {"task": shown.status, "payload": shown.payload}
 
-async def workers(connection: Connection) -> View:
-    def row(worker: WorkerInfo) -> View:
-        oldest = sorted(worker.held, key=lambda task: task.since)[:MOST_HELD]
-        return vars(worker) | {"held": oldest, "holds": len(worker.held)}
+    async def workers(self) -> View:
+        def row(worker: WorkerInfo) -> View:
+            oldest = sorted(worker.held, key=lambda task: task.since)[:MOST_HELD]
+            return vars(worker) | {"held": oldest, "holds": len(worker.held)}
 
-    crew = sorted(await connection.aworkers(), key=lambda worker: (worker.host, worker.started))
-    return {"workers": list(map(row, crew))}
+        crew = await self.connection.aworkers()
+        return {"workers": [row(w) for w in sorted(crew, key=lambda w: (w.host, w.started))]}
 
+    async def schedules(self) -> View:
+        return {"schedules": await self.connection.aschedules()}
 
-async def schedules(connection: Connection) -> View:
-    return {"schedules": await connection.aschedules()}
+    async def _standing(
+        self, queue: str | None
+    ) -> tuple[list[QueueInfo], list[WorkerInfo], list[View]]:
+        history = await _history(self.connection, queue, self.query.minutes)
+        return await self.connection.aqueues(), await self.connection.aworkers(), history
+
+    async def _why(self, info: QueueInfo, crew: list[WorkerInfo]) -> str:
+        return await arun(diagnosis.explain(self.connection.session, info, crew, self.now))
+
+    async def _recent_causes(self, info: QueueInfo) -> list[View]:
+        """Grouping reads every failed task, so the more there are, the longer a reading serves."""
+        pages = info.failed // reading.PAGE
+        key = ("causes", info.queue, None if pages else info.failed)
+        return await self.recent.get(key, min(30 + pages, 300), lambda: self._causes(info.queue))
+
+    async def _causes(self, queue: str) -> list[View]:
+        return [
+            {
+                "pattern": cause.pattern,
+                "count": cause.count,
+                "example": cause.example_id,
+                "latest": self.now - timedelta(seconds=cause.last_age),
+            }
+            for cause in await admin.acauses(self.connection, queue, MOST_CAUSES)
+        ]
 
 
 def _tone(info: QueueInfo, crew: list[WorkerInfo]) -> str:
@@ -97,7 +140,8 @@ def _tone(info: QueueInfo, crew: list[WorkerInfo]) -> str:
         return "idle"
     if not any(worker.alive and info.queue in worker.queues for worker in crew):
         return "bad"
-    return "warn" if info.oldest_ready > LONG_WAIT else "good"
+    patience = LONG_WAIT if info.running or info.rate else LONG_WAIT_UNCLAIMED
+    return "warn" if info.oldest_ready > patience else "good"
 
 
 def _most_telling_state(info: QueueInfo) -> State:
@@ -106,35 +150,15 @@ def _most_telling_state(info: QueueInfo) -> State:
 
 
 async def _history(connection: Connection, queue: str | None, minutes: int) -> list[View]:
-    if minutes % POINTS:
-        raise options.invalid("minutes", minutes, f"a multiple of {POINTS}")
+    if minutes not in SPANS:
+        raise options.invalid("minutes", minutes, f"one of {SPANS}")
     history = await connection.ahistory(queue, minutes=minutes)
-    moments, figures, step = list(history), list(map(astuple, history.values())), minutes // POINTS
+    moments, figures = list(history), list(map(astuple, history.values()))
+    step = max(1, minutes // MOST_POINTS)
     return [
         {"at": moments[first], "minutes": step}
         | vars(Throughput(*map(sum, zip(*figures[first : first + step], strict=True))))
         for first in range(0, minutes, step)
-    ]
-
-
-async def _recent_causes(connection: Connection, recent: Recent, info: QueueInfo) -> list[View]:
-    """Grouping reads every failed task, so the more there are, the longer a reading serves."""
-    pages = info.failed // reading.PAGE
-    key = ("causes", info.queue, None if pages else info.failed)
-    read = functools.partial(_causes, connection, info.queue)
-    return await recent.get(key, min(30 + pages, 300), read)
-
-
-async def _causes(connection: Connection, queue: str) -> list[View]:
-    now = await arun(server_time(connection.session))
-    return [
-        {
-            "pattern": cause.pattern,
-            "count": cause.count,
-            "example": cause.example_id,
-            "latest": now - timedelta(seconds=cause.last_age),
-        }
-        for cause in await admin.acauses(connection, queue, MOST_CAUSES)
     ]
 
 

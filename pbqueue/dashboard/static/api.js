@@ -1,6 +1,6 @@
 // Requests to the dashboard's server. URLs are relative, so the page works under any prefix.
 
-const READ_TIMEOUT = 30_000;
+const READ_TIMEOUT = 45_000;
 
 export class Trouble extends Error {
   /** `kind` is "login", "offline", "unreachable", "schema", "missing" or "refused". */
@@ -26,7 +26,8 @@ async function request(url, options) {
     response = await fetch(url, options);
     answer = await response.json();
   } catch {
-    throw new Trouble("offline", "Check that it is still running, and your network.");
+    const status = response ? `Something answered with status ${response.status}. ` : "";
+    throw new Trouble("offline", `${status}Check that the dashboard runs, and your network.`);
   }
   if (!response.ok) throw new Trouble(answer.kind, answer.error);
   return answer;

@@ -7,7 +7,7 @@ import { changed, current } from "./route.js";
 
 const HEIGHT = 100;
 const STEP = 10;
-const SPANS = { 60: "1 h", 360: "6 h", 1440: "24 h" };
+const SPANS = { 15: "15 min", 60: "1 h", 360: "6 h", 1440: "24 h" };
 const SERIES = ["succeeded", "retried", "failed"];
 
 const sum = (history, figure) => history.reduce((total, point) => total + point[figure], 0);
@@ -25,7 +25,7 @@ export function spanChoices() {
 function throughput(history) {
   const { minutes } = history[0];
   const totals = history.map((point) => SERIES.reduce((all, name) => all + point[name], 0));
-  const top = roundedUp(Math.max(...totals, 2));
+  const top = 2 * Math.ceil(roundedUp(Math.max(...totals, 1)) / 2); // whole at half height too
   const bars = history.map((point, index) => {
     let y = HEIGHT;
     return SERIES.filter((name) => point[name]).map((name) => {
@@ -34,7 +34,9 @@ function throughput(history) {
       return svg(`rect.${name}`, { x: index * STEP + 1.5, y, width: STEP - 3, height });
     });
   });
-  const legend = SERIES.map((name) => h(`span.key.${name}`, `${number(sum(history, name))} ${name}`));
+  const legend = SERIES.map((name) =>
+    h(`span.key.${name}`, `${number(sum(history, name))} ${name}`),
+  );
   return section(
     minutes === 1 ? "Tasks a minute" : `Tasks in ${minutes} minutes`,
     h("div.legend", legend),
@@ -93,12 +95,14 @@ function plot(history, { marks, scale, blank, describe }) {
     h("div.scale", blank ? [] : scale.map((text) => h("span", text))),
     svg("svg", frame, grid, svg("g", marks), hovers),
     blank && h("p.blank", blank),
-    h("div.times", [...times, "now"].map((text) => h("span", text))),
+    h(
+      "div.times",
+      [...times, "now"].map((text) => h("span", text)),
+    ),
   );
 }
 
-/** The next round number whose half is round too. */
 function roundedUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
-  return [1, 2, 4, 6, 8, 10].find((factor) => factor * power >= value) * power;
+  return [1, 2, 3, 4, 5, 6, 8, 10].find((factor) => factor * power >= value) * power;
 }

@@ -6,7 +6,8 @@ export const $ = (selector) => document.querySelector(selector);
 
 /** An element, as in h("a.quiet", {href}, "text"). The attributes may be left out. */
 export const h = (name, ...rest) => build((tag) => document.createElement(tag), name, rest);
-export const svg = (name, ...rest) => build((tag) => document.createElementNS(SVG, tag), name, rest);
+export const svg = (name, ...rest) =>
+  build((tag) => document.createElementNS(SVG, tag), name, rest);
 
 const isAbsent = (value) => value === null || value === undefined || value === false;
 
@@ -46,9 +47,14 @@ function patchChildren(parent, model) {
   });
 }
 
+function holdsEndOfSelection(text) {
+  const { isCollapsed, anchorNode, focusNode } = getSelection();
+  return !isCollapsed && (text === anchorNode || text === focusNode);
+}
+
 function patch(old, fresh) {
   if (old.nodeType === Node.TEXT_NODE) {
-    if (old.data !== fresh.data) old.data = fresh.data;
+    if (old.data !== fresh.data && !holdsEndOfSelection(old)) old.data = fresh.data;
     return old;
   }
   for (const name of old.getAttributeNames()) {

@@ -35,8 +35,8 @@ export function indented(json) {
   let depth = 0;
   const newLine = () => `\n${"  ".repeat(Math.max(0, Math.min(depth, MOST_INDENT)))}`;
   const laidOut = (token) => {
-    if (token === "{" || token === "[") return depth++, token + newLine();
-    if (token === "}" || token === "]") return depth--, newLine() + token;
+    if (token === "{" || token === "[") return (depth++, token + newLine());
+    if (token === "}" || token === "]") return (depth--, newLine() + token);
     if (token === ",") return token + newLine();
     return token === ":" ? ": " : token;
   };

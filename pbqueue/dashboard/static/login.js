@@ -2,6 +2,7 @@
 
 import { post } from "./api.js";
 import { $, render } from "./dom.js";
+import { sentence } from "./parts.js";
 import { current } from "./route.js";
 
 const form = $("#login");
@@ -12,7 +13,7 @@ async function tryLogin(credentials) {
     await post("login", credentials);
     return true;
   } catch (trouble) {
-    render($("#refusal"), trouble.message);
+    render($("#refusal"), sentence(trouble.message));
     return false;
   }
 }
@@ -36,7 +37,9 @@ export function onLogin(enter) {
 }
 
 export function showLogin(shown) {
+  const wasShown = !form.hidden;
   form.hidden = !shown;
   $("#app").hidden = shown;
   if (shown) form.email.focus();
+  else if (wasShown) $("main").focus();
 }

@@ -5,9 +5,9 @@ import { post, read } from "./api.js";
 import { $, h, render } from "./dom.js";
 import { exact } from "./format.js";
 import { onLogin, showLogin, useLink } from "./login.js";
-import { empty } from "./parts.js";
+import { empty, sentence } from "./parts.js";
 import { poller } from "./poller.js";
-import { current, to } from "./route.js";
+import { changed, current, to } from "./route.js";
 import { queue } from "./views/queue.js";
 import { queues } from "./views/queues.js";
 import { schedules } from "./views/schedules.js";
@@ -35,8 +35,10 @@ async function refresh(isWanted) {
   if (data.kind === "login") return leave();
   showLogin(false);
   if (subject !== shown.subject) turnTo(subject, view, query);
-  if (data instanceof Error) showTrouble(data);
-  else showView(VIEWS.get(view)(data), data);
+  if (data instanceof Error) return showTrouble(data);
+  // The server picks the first list of tasks to show. It must not pick again under the reader.
+  if (data.state && !query.state) history.replaceState(null, "", changed({ state: data.state }));
+  showView(VIEWS.get(view)(data), data);
 }
 
 function turnTo(subject, view, query) {
@@ -71,7 +73,7 @@ function showTrouble({ kind, message }) {
   render(
     $("#trouble"),
     h("strong", title ?? "This cannot be shown"),
-    h("p", message),
+    h("p", sentence(message)),
     shown.at && h("p.small", `Below is how things stood on ${exact(shown.at)}.`),
   );
 }
@@ -80,6 +82,7 @@ function leave() {
   polling.stop();
   shown = {};
   render(main);
+  render($("#server"));
   notify("");
   $("#confirm").close();
   document.title = "pbqueue";

@@ -12,6 +12,10 @@ export const count = (value, tone = "strong") => h(`span.${value ? tone : "quiet
 export const time = (moment, now) =>
   h("time", { datetime: moment, title: exact(moment) }, relative(moment, now));
 
+/** Text from the server, with the commands in it set as code. */
+export const sentence = (text) =>
+  text.split(/`(pbqueue [^`]*)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+
 export const heading = (title, ...buttons) =>
   h("div.heading", h("h1", title), h("div.buttons", buttons));
 

@@ -5,7 +5,16 @@ import { charts, spanChoices } from "../charts.js";
 import { h } from "../dom.js";
 import { number, plural } from "../format.js";
 import {
-  choices, count, empty, heading, progress, section, table, taskLink, time,
+  choices,
+  count,
+  empty,
+  heading,
+  progress,
+  section,
+  sentence,
+  table,
+  taskLink,
+  time,
 } from "../parts.js";
 import { changed } from "../route.js";
 
@@ -29,7 +38,11 @@ export function queue(data) {
   ].filter(Boolean);
   return [
     heading(queue.queue, spanChoices(), pauseButton(queue)),
-    h("div.card.why", h(`p.status.${queue.tone}`, queue.why), h("p.quiet", limits.join(" "))),
+    h(
+      "div.card.why",
+      h(`p.status.${queue.tone}`, sentence(queue.why)),
+      h("p.quiet", limits.join(" ")),
+    ),
     charts(history),
     causes.length > 0 && failures(data),
     tasks(data),
@@ -42,6 +55,7 @@ function failures({ queue, causes, now }) {
     h("p.quiet.small", "For example ", taskLink(example)),
   ];
   const others = queue.failed - causes.reduce((sum, cause) => sum + cause.count, 0);
+  const unlisted = `${plural(others, "more task")} failed. \`pbqueue errors\` lists all causes.`;
   return section(
     "Failures by cause",
     retryAllButton(queue),
@@ -51,8 +65,7 @@ function failures({ queue, causes, now }) {
       ["Latest", "figure", ({ latest }) => time(latest, now)],
       ["", "action", (cause) => retryCauseButton(queue.queue, cause)],
     ]),
-    others > 0 &&
-      h("p.foot", `${plural(others, "more task")} failed. `, h("code", "pbqueue errors"), " lists all causes."),
+    others > 0 && h("p.foot", sentence(unlisted)),
   );
 }
 
@@ -79,14 +92,16 @@ function tasks({ queue, state, tasks, more, now }) {
     "Tasks",
     null,
     choices("tabs", "State", Object.keys(MEANINGS).map(tab)),
-    tasks.length ? table(tasks, ({ id }) => id, columns) : empty(`No ${state} tasks`, MEANINGS[state]),
+    tasks.length
+      ? table(tasks, ({ id }) => id, columns)
+      : empty(`No ${state} tasks`, MEANINGS[state]),
     queue[state] > tasks.length &&
       h(
         "p.foot",
         `The first ${number(tasks.length)} of ${number(queue[state])}. `,
         more
           ? h("a", { href: changed({ limit: more }) }, "Show more")
-          : [h("code", "pbqueue tasks"), " lists them all."],
+          : sentence("`pbqueue tasks` lists them all."),
       ),
   );
 }

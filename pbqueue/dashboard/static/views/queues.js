@@ -4,8 +4,15 @@ import { pauseAllButton, pauseButton, resumeAllButton } from "../actions.js";
 import { charts, spanChoices } from "../charts.js";
 import { h } from "../dom.js";
 import { duration, number } from "../format.js";
-import { count, empty, heading, queueLink, table } from "../parts.js";
+import { count, empty, heading, queueLink, sentence, table } from "../parts.js";
 import { to } from "../route.js";
+
+const STANDINGS = {
+  bad: " has no worker.",
+  warn: " is held up.",
+  good: " is moving.",
+  idle: " has nothing ready.",
+};
 
 export function queues({ queues, history, workers }) {
   const anyPaused = queues.some((queue) => queue.paused);
@@ -21,11 +28,12 @@ export function queues({ queues, history, workers }) {
 function tiles(queues, workers) {
   const total = (figure) => queues.reduce((sum, queue) => sum + queue[figure], 0);
   const oldest = Math.max(0, ...queues.map((queue) => queue.oldest_ready));
-  const tile = (title, value, bad) => h("div.card", h("dt", title), h(bad ? "dd.bad" : "dd", value));
+  const tile = (title, value, bad) =>
+    h("div.card", h("dt", title), h(bad ? "dd.bad" : "dd", value));
   return h(
     "dl.tiles",
     tile("Ready", number(total("ready"))),
-    tile("Longest wait", total("ready") ? duration(oldest) : "–"),
+    tile("Oldest ready", total("ready") ? duration(oldest) : "–"),
     tile("Running", number(total("running"))),
     tile("Failed", number(total("failed")), total("failed")),
     tile("Workers", number(workers), total("ready") && !workers),
@@ -33,8 +41,9 @@ function tiles(queues, workers) {
 }
 
 function list(queues) {
+  // A sentence begins with its queue's name, which here is the link.
   const name = ({ queue, why, tone }) =>
-    h(`div.status.${tone}`, queueLink(queue), why && h("p.quiet", why));
+    h(`p.status.${tone}`, queueLink(queue), sentence(why?.slice(queue.length) ?? STANDINGS[tone]));
   const failed = ({ queue, failed }) =>
     failed
       ? h("a", { href: to("queue", { name: queue, state: "failed" }) }, count(failed, "bad"))
@@ -42,7 +51,7 @@ function list(queues) {
   return table(queues, ({ queue }) => queue, [
     ["Queue", "wide", name],
     ["Ready", "figure", ({ ready }) => count(ready)],
-    ["Longest wait", "figure", longestWait],
+    ["Oldest", "figure", oldestReady],
     ["Running", "figure", ({ running }) => count(running)],
     ["Later", "figure", ({ scheduled, waiting, blocked }) => count(scheduled + waiting + blocked)],
     ["Failed", "figure", failed],
@@ -50,7 +59,7 @@ function list(queues) {
   ]);
 }
 
-const longestWait = ({ ready, oldest_ready }) =>
+const oldestReady = ({ ready, oldest_ready }) =>
   ready ? duration(oldest_ready) : h("span.quiet", "–");
 
 const noQueues = () =>

@@ -3,9 +3,7 @@
 import { taskButton } from "../actions.js";
 import { h } from "../dom.js";
 import { indented, number } from "../format.js";
-import {
-  badge, heading, progress, queueLink, section, table, taskLink, time,
-} from "../parts.js";
+import { badge, heading, progress, queueLink, section, table, taskLink, time } from "../parts.js";
 
 const TONES = { succeeded: "good", running: "busy", failed: "bad", expired: "warn" };
 const ENDED = ["succeeded", "failed", "cancelled", "expired"];

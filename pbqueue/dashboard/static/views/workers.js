@@ -23,7 +23,11 @@ function card(worker, now) {
     { "data-key": worker.id },
     h(
       "div.card-head",
-      h("h2", `${worker.host}, pid ${worker.pid}`, worker.alive ? badge("alive", "good") : badge("silent", "bad")),
+      h(
+        "h2",
+        `${worker.host}, pid ${worker.pid}`,
+        worker.alive ? badge("alive", "good") : badge("silent", "bad"),
+      ),
       h(
         "div.legend",
         serves,

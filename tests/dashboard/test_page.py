@@ -1,0 +1,195 @@
+"""The page in a real browser. Its timers are faked, so a refresh comes when a test asks."""
+
+import contextlib
+
+import pytest
+from fastapi import FastAPI
+from playwright.sync_api import expect
+
+from pbqueue import Queue, Retry
+from pbqueue.dashboard import create_app
+from support.browser import chromium
+
+expect.set_options(timeout=30_000)
+
+MARKUP = "<img src=x onerror=alert(1)><b>&amp;\"'#?/%2F"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser, monkeypatch):
+    """Fails the test if a script raises or the security policy blocks anything."""
+    monkeypatch.setattr("pbqueue.dashboard.app.SHARED_FOR", 0)
+    complaints = []
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.on("pageerror", complaints.append)
+        page.on("console", lambda said: "Failed to load" in said.text or complaints.append(said))
+        page.clock.install()
+        yield page
+    assert complaints == []
+
+
+def enter(page, serve, app):
+    page.goto(app.login_link(serve(app).url))
+    expect(page.get_by_role("heading", name="Queues")).to_be_visible()
+
+
+def refreshed(page, expectation):
+    """Let the page's time pass until it has polled and `expectation(timeout)` holds."""
+    for wait in (200, 500, 1000, 2000, 4000, 8000, 8000):
+        page.clock.fast_forward(5000)
+        with contextlib.suppress(AssertionError):
+            return expectation(wait)
+    return expectation(30_000)
+
+
+def shows(page, text, where="main"):
+    refreshed(page, lambda wait: expect(page.locator(where)).to_contain_text(text, timeout=wait))
+
+
+def test_someone_on_call_logs_in_finds_the_cause_and_retries_it(page, app, serve, server, queue):
+    @queue.handler(retry=Retry(2, delay=0))
+    def send(task):
+        raise ValueError(f"no user {task['id']}") if task else OSError("disk full")
+
+    big, *_ = queue.push_many([{"id": 2**70 + 1, "note": 'a,"b":{'}, {"id": 2}, {}])
+    queue.drain(30)
+    host = FastAPI()
+    host.mount("/ops/queue", app)
+    page.goto(serve(host, "/ops/queue").url)
+
+    page.get_by_label("Email").fill(server.email)
+    page.get_by_label("Password").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("not the login")
+    page.get_by_label("Password").fill(server.password)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("link", name="jobs")).to_be_visible()
+
+    page.keyboard.press("/")
+    page.keyboard.type(f"{big.id}\n")
+    payload = page.locator("[data-key=Payload] pre")
+    assert payload.inner_text() == f'{{\n  "id": {2**70 + 1},\n  "note": "a,\\"b\\":{{"\n}}'
+    expect(page.locator("[data-key='Latest error']")).to_contain_text("Traceback")
+    expect(page.locator("[data-key='Error history'] tbody tr")).to_have_count(2)
+
+    page.get_by_role("link", name="jobs").click()
+    expect(page.locator("rect.failed").first).to_be_attached()
+    retry = page.get_by_role("row", name="no user *").get_by_role("button")
+    retry.click()
+    page.keyboard.press("Escape")
+    assert queue.stats().failed == 3
+    retry.click()
+    page.get_by_role("dialog").get_by_role("button", name="Retry these").click()
+    expect(page.get_by_role("status")).to_have_text("Retried 2 tasks.")
+    assert (queue.stats().ready, queue.stats().failed) == (2, 1)
+
+    page.get_by_role("link", name="ready 2").click()
+    page.get_by_role("row", name=big.id).get_by_role("button", name="Cancel task").click()
+    page.get_by_role("dialog").get_by_role("button", name="Cancel task").click()
+    expect(page.get_by_role("link", name="cancelled 1")).to_be_visible()
+    page.get_by_role("link", name="15 min").click()
+    expect(page.locator("svg").first.locator("rect.hover")).to_have_count(15)
+
+    page.get_by_role("button", name="Log out").click()
+    expect(page.get_by_label("Password")).to_have_value("")
+    expect(page.locator("main")).to_be_empty()
+
+
+def test_text_that_looks_like_markup_stays_text_and_fits_a_phone(
+    page, app, serve, connection, fail
+):
+    def check(times):
+        text = page.locator("main").inner_text()
+        assert text.count("<img src=x onerror=") >= times, text
+        assert page.locator("main img, main b").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+    queue = Queue(MARKUP + "w" * 100, connection=connection)
+    (failed,) = fail(queue, MARKUP, payload={MARKUP: "w" * 500})
+    queue.schedule(MARKUP, 1, cron="0 3 1 1 *")
+    queue.save_schedules()
+    queue.push(1)
+    job = queue.reserve(30, lease=120)
+    job.progress(0.5, MARKUP)
+    page.set_viewport_size({"width": 360, "height": 700})
+
+    enter(page, serve, app)
+    check(1)
+    page.get_by_role("link", name=queue.name).click()
+    expect(page.get_by_role("heading", name=queue.name)).to_be_visible()
+    check(4)
+    page.get_by_role("link", name=failed).first.click()
+    expect(page.get_by_role("heading", name="Payload")).to_be_visible()
+    check(3)
+    page.get_by_role("link", name="Workers").click()
+    shows(page, MARKUP, "td.wide")
+    check(2)
+    page.get_by_role("link", name="Schedules").click()
+    expect(page.get_by_role("heading", name="Schedules")).to_be_visible()
+    check(2)
+    job.ack()
+
+
+def test_a_refresh_keeps_the_focus_and_the_selection_and_a_hidden_tab_rests(
+    page, app, serve, connection, queue
+):
+    enter(page, serve, app)
+    assert "code=" not in page.url
+    expect(page.get_by_text("No queues yet")).to_be_visible()
+    queue.push(1)
+    shows(page, "jobs has no worker")
+    page.get_by_role("button", name="Pause", exact=True).focus()
+    page.get_by_role("link", name="jobs").evaluate("link => getSelection().selectAllChildren(link)")
+
+    Queue("above", connection=connection).push(1)
+    shows(page, "above")
+    assert page.evaluate("String(getSelection())") == "jobs"
+    page.keyboard.press("Enter")
+    expect(page.locator(":focus")).to_have_text("Resume")
+    assert [info.paused for info in connection.queues()] == [False, True]
+
+    set_hidden = """hidden => {
+        Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
+        document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    page.evaluate(set_hidden, True)
+    page.evaluate(
+        "() => { const real = fetch; asked = 0; fetch = (...a) => (asked++, real(...a)) }"
+    )
+    page.clock.run_for(120_000)
+    assert page.evaluate("asked") == 0
+    page.evaluate(set_hidden, False)
+    assert page.evaluate("asked") == 1
+
+
+def test_it_says_when_a_task_the_triggers_or_the_server_are_gone(page, serve, own_server, own_api):
+    connection = own_server.connection()
+    Queue("jobs", connection=connection).push(1)
+    enter(page, serve, create_app(connection))
+    page.get_by_label("Find a task").fill("nothing")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("No such task")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_role("link", name="jobs")).to_be_visible()
+
+    triggers = (
+        "SELECT name FROM sqlite_master WHERE type = 'trigger' AND tbl_name = 'queue_queries'"
+    )
+    for (name,) in own_api.sql(triggers):
+        own_api.sql(f'DROP TRIGGER "{name}"')
+    shows(page, "pbqueue import-schema", "#trouble")
+    connection.import_schema()
+    refreshed(page, lambda wait: expect(page.locator("#trouble")).to_be_empty(timeout=wait))
+
+    own_server.stop()
+    shows(page, "PocketBase does not answer", "#trouble")
+    expect(page.get_by_role("link", name="jobs")).to_be_visible()
+    page.context.clear_cookies()
+    refreshed(page, lambda wait: expect(page.get_by_label("Email")).to_be_visible(timeout=wait))
