@@ -1,6 +1,7 @@
 """When a schedule ticks. Times are Unix seconds on the server's clock."""
 
 import math
+from bisect import bisect_right
 from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -39,18 +40,17 @@ class Timing:
         if self.every:
             return _multiple(self.every, now, 1)
         # In the hour that a clock change repeats, cronsim may answer from its first pass.
-        stamps = (tick.timestamp() for tick in self._ticks(now, reverse=False))
+        ticks = CronSim(str(self.cron), datetime.fromtimestamp(now, ZoneInfo(self.tz)))
+        stamps = (tick.timestamp() for tick in ticks)
         return next((stamp for stamp in stamps if stamp > now), float(options.CENTURY * 70))
 
     def latest(self, due: float, now: float) -> float:
         """The last of the ticks from `due` to `now`: missed ticks collapse into it."""
         if self.every:
             return max(due, _multiple(self.every, now, 0))
-        stamps = (tick.timestamp() for tick in self._ticks(math.floor(now) + 1, reverse=True))
-        return max(due, next((stamp for stamp in stamps if stamp <= now), due))
-
-    def _ticks(self, start: float, *, reverse: bool) -> CronSim:
-        return CronSim(str(self.cron), datetime.fromtimestamp(start, ZoneInfo(self.tz)), reverse)
+        # Searching forwards, because in reverse cronsim errs or hangs at some clock changes.
+        seconds = range(math.floor(due), math.floor(now) + 1)
+        return max(due, seconds.start + bisect_right(seconds, now, key=self.next_after))
 
     def __str__(self) -> str:
         return f"every {self.every:g} s" if self.every else f"{self.cron} ({self.tz})"

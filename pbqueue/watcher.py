@@ -123,7 +123,7 @@ class Watcher:
             found = run(reading.show(self._session, ids, patient=first_contact))
             self._wake(dict(zip(ids, found, strict=True)))
             if polling and any(one and one.status.state == "blocked" for one in found):
-                run(reading.catch_up(self._session))  # with no worker up, a parent may expire
+                run(reading.catch_up(self._session, patient=False))  # a parent may have expired
         except Exception as error:
             if isinstance(error, ServerUnavailable | ServerError) and not first_contact:
                 self._poll_at = time.monotonic() + RETRY_GAP

@@ -31,19 +31,19 @@ CATCH_UP_STEPS = 400
 EXPIRED = "It did not start before it expired."
 
 
-def catch_up(session: Session, errands: Errands | None = None) -> Steps[None]:
+def catch_up(session: Session, errands: Errands | None = None, **how: Any) -> Steps[None]:
     """Do the upkeep that is due, so that what is read next is true even with no worker up."""
-    errands = errands or Errands([], [], (yield from calls.query(session, "ping"))["behind"])
-    yield from calls.announce(session, errands.news)
+    errands = errands or Errands([], [], (yield from calls.query(session, "ping", **how))["behind"])
+    yield from calls.announce(session, errands.news, **how)
     more, rung = errands.behind, set[str]()
     for _ in range(CATCH_UP_STEPS):
         if not more:
             break
-        step = yield from working.upkeep(session, {})
-        yield from calls.announce(session, step.errands.news)
+        step = yield from working.upkeep(session, {}, **how)
+        yield from calls.announce(session, step.errands.news, **how)
         rung.update(step.errands.ring)
         more = step.more
-    yield from calls.ring(session, sorted(rung))
+    yield from calls.ring(session, sorted(rung), **how)
 
 
 def stats(session: Session, queue: str) -> Steps[Stats]:
@@ -58,19 +58,21 @@ def counted(session: Session, queue: str, **how: Any) -> Steps[Stats]:
     if response.status == 200:
         return _stats(response.json())
     # The queue has no tasks, or a name that some proxy mangles in a path, or the view is gone.
-    return (yield from _all_stats(session)).get(queue, Stats(queue))
+    return (yield from _all_stats(session, **how)).get(queue, Stats(queue))
 
 
-def all_stats(session: Session) -> Steps[dict[str, Stats]]:
-    yield from catch_up(session)
-    return (yield from _all_stats(session))
+def all_stats(session: Session, **how: Any) -> Steps[dict[str, Stats]]:
+    yield from catch_up(session, **how)
+    return (yield from _all_stats(session, **how))
 
 
-def _all_stats(session: Session) -> Steps[dict[str, Stats]]:
+def _all_stats(session: Session, **how: Any) -> Steps[dict[str, Stats]]:
     found: dict[str, Stats] = {}
     while len(found) % 1000 == 0:
         query = f"perPage=1000&skipTotal=1&sort=id&page={len(found) // 1000 + 1}"
-        response = yield from session.send("GET", f"/api/collections/{STATS}/records?{query}")
+        response = yield from session.send(
+            "GET", f"/api/collections/{STATS}/records?{query}", **how
+        )
         if response.status != 200:
             raise SchemaError(
                 f"Cannot read {STATS}: {response.explain()} Run `pbqueue import-schema`."
@@ -85,9 +87,9 @@ def _stats(row: dict[str, Any]) -> Stats:
     return Stats(row["id"], **{field.name: row[field.name] for field in fields(Stats)[1:]})
 
 
-def queues(session: Session) -> Steps[list[QueueInfo]]:
-    counts = yield from all_stats(session)
-    catalog = yield from calls.query(session, "catalog")
+def queues(session: Session, **how: Any) -> Steps[list[QueueInfo]]:
+    counts = yield from all_stats(session, **how)
+    catalog = yield from calls.query(session, "catalog", **how)
     settings, clock = catalog["settings"], catalog["clock"]
     default = settings.pop("", [0, None, None])
     found = []
@@ -105,9 +107,9 @@ def queues(session: Session) -> Steps[list[QueueInfo]]:
     return found
 
 
-def any_work(session: Session, names: set[str]) -> Steps[bool]:
+def any_work(session: Session, names: set[str], **how: Any) -> Steps[bool]:
     """Whether one of these queues has a task that is running, or ready and not paused."""
-    found = (info for info in (yield from queues(session)) if info.queue in names)
+    found = (info for info in (yield from queues(session, **how)) if info.queue in names)
     return any(info.running or (info.ready and not info.paused) for info in found)
 
 
