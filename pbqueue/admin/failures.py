@@ -28,6 +28,7 @@ _VARYING = re.compile(
     """,
     re.VERBOSE,
 )
+_DIGITS = re.compile(r"\d+")
 _LISTS = re.compile(r"\*(?:[,:]? ?\*)+")
 
 
@@ -48,14 +49,16 @@ class Cause:
 
 def pattern_of(reason: str) -> str:
     """What is left of a failure's reason without ids, numbers, addresses and quoted values."""
-    return _pattern(reason.strip().partition("\n")[0][:MAX_LINE])
+    line = reason.strip().partition("\n")[0][:MAX_LINE]
+    name = _EXCEPTION_NAME.findall(line)[0]
+    # With its numbers made alike, a message is usually in the cache.
+    message = _without_values(_DIGITS.sub("0", line.removeprefix(name)))
+    return " ".join(f"{name}{message}".split()) or "(no reason)"
 
 
 @functools.lru_cache(maxsize=1024)
-def _pattern(line: str) -> str:
-    name = _EXCEPTION_NAME.findall(line)[0]
-    message = _LISTS.sub("*", _VARYING.sub("*", line.removeprefix(name)))
-    return " ".join(f"{name}{message}".split()) or "(no reason)"
+def _without_values(message: str) -> str:
+    return _LISTS.sub("*", _VARYING.sub("*", message))
 
 
 @blocking
@@ -118,10 +121,9 @@ def retry_cause(
     progress: acting.Progress | None = None,
 ) -> Steps[int]:
     """As `Queue.retry`, for the failed tasks of the cause that has this pattern."""
-    session, name = connection.session, options.name("A queue's name", queue)
+    name = options.name("A queue's name", queue)
     selection = _OfCause.parse("failed", limit, pattern, older_than, newer_than)
-    retry = functools.partial(acting.retry, session, name, spread=options.seconds("spread", spread))
-    return acting.for_each_page(session, name, selection, None if dry_run else retry, progress)
+    return acting.retry_all(connection.session, name, selection, spread, dry_run, progress)
 
 
 acauses = awaitable(causes)

@@ -153,6 +153,14 @@ def test_a_revoked_login_is_refused_clearly(host):
             act()
 
 
+def test_a_worker_whose_login_is_revoked_stops_with_the_reason(host):
+    queue = Queue("revoked", connection=log_in(host, accounts.create(host.root, "running")))
+    queue.push("running")
+    queue.handler()(lambda name: accounts.revoke(host.root, name))
+    with pytest.raises(LoginError, match="refused the login of running@"):
+        queue.drain(timeout=60)
+
+
 @pytest.mark.parametrize("name", ["worker", "two words", 'a"b', "", "a@b"])
 def test_a_taken_or_unfit_name_is_refused(host, name):
     with pytest.raises(InvalidOption):
