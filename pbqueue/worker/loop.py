@@ -33,6 +33,13 @@ OVERLAP_FROM = 32  # this many new tasks start only once the next exchange is on
 
 process_tag = PerProcess(lambda: [f"{os.getpid()}-{secrets.token_hex(4)}"])
 """Holds the start of this process's worker ids. A supervisor sets it, to free a child's locks."""
+_active = PerProcess(set["Worker"])
+
+
+def dismiss_idle() -> None:
+    """Have the workers with no consumer say goodbye now, and not linger."""
+    for worker in list(_active.get()):
+        worker.dismiss()
 
 
 class Worker:
@@ -70,7 +77,17 @@ class Worker:
                 self.keeper.welcome(feed)
             self._leave_at = time.monotonic() + LINGER
             self._thread = self._thread or start_thread("control", self._run)
+            _active.get().add(self)
         self.wake()
+
+    def dismiss(self) -> None:
+        give_up_at = time.monotonic() + FLUSH
+        while (thread := self._thread) and time.monotonic() < give_up_at:
+            if any(feed.stop_by is None or feed.count for feed in self.feeds):
+                return
+            self._leave_at = 0
+            self.wake()
+            thread.join(0.02)
 
     def wake(self) -> None:
         if self._wakes.empty():
@@ -261,6 +278,7 @@ class Worker:
                 return False
             self._stop_listening()
             self._thread = None
+            _active.get().discard(self)
         return True
 
     def _end(self, error: BaseException | None) -> None:
@@ -272,6 +290,8 @@ class Worker:
             self.keeper.due, self._unsent_acks = True, False
             self.last_chances = LastChances(self)
             self._thread = start_thread("control", self._run) if self.feeds else None
+            if not self.feeds:
+                _active.get().discard(self)
         for feed in feeds:
             feed.stop(0)
             for held in feed.holding():

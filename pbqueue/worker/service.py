@@ -24,6 +24,7 @@ from pbqueue.worker.executors import LoopFeed, ThreadFeed, background_loop, runn
 from pbqueue.worker.feed import FLUSH
 from pbqueue.worker.handler import Handler
 from pbqueue.worker.handling import HandlerFeed
+from pbqueue.worker.loop import dismiss_idle
 from pbqueue.worker.source import Source
 
 GRACE = 30.0
@@ -286,3 +287,4 @@ def _stop_at_exit() -> None:
         feed.stop(EXIT_GRACE)
     with contextlib.suppress(Exception):
         run(stop_all(services))
+    dismiss_idle()

@@ -145,12 +145,13 @@ def test_a_stale_lock_is_reaped_unaided_and_spends_no_attempt(queue, server):
     assert (ref.result(30), ref.status().stalls) == (1, 1)
 
 
-def test_every_start_is_counted_though_no_claim_follows_it(queue, monkeypatch):
-    monkeypatch.setattr(loop, "LINGER", 0.1)
+def test_a_worker_that_leaves_has_told_of_every_start(connection):
+    queue = Queue("pulled", connection=connection)
     queue.push_many(range(3))
     for _ in range(3):
         queue.reserve(30).ack()
-    until(lambda: queue.connection.totals()["jobs"].started == 3)
+    loop.dismiss_idle()
+    assert (connection.totals()["pulled"].started, connection.workers()) == (3, [])
 
 
 @pytest.mark.parametrize(("prefetch", "held"), [("auto", 2), (0, 2), (5, 7)])
