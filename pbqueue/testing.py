@@ -34,7 +34,7 @@ def pbqueue_connection(
     from pbqueue.connection import default_connection
     from pbqueue.engine import install
     from pbqueue.wire.drivers import run
-    from pbqueue.worker import service
+    from pbqueue.worker import loop, service
 
     for name, value in pbqueue_server.environment.items():
         monkeypatch.setenv(name, value)
@@ -45,3 +45,4 @@ def pbqueue_connection(
     for started in service.running():
         if started not in earlier:
             run(started.stop(grace=0))
+    loop.dismiss_idle()
