@@ -105,7 +105,8 @@ def test_maintain_frees_stale_locks_and_deletes_what_has_expired(cli, queue, api
     stranded = queue.push(1)
     past = "2020-01-01 00:00:00.000Z"
     api.sql(f"UPDATE queue_tasks SET due = '{past}' WHERE state = 'failed'")
-    api.create("queue_locks", task=stranded.id, queue="jobs", worker_id="gone", expires=past)
+    api.create("queue_locks", task=stranded.id, worker_id="gone")
+    api.sql(f"UPDATE queue_locks SET expires = '{past}'")
     assert stranded.status().state == "running"
     cli("maintain")
     assert [(task.id, task.state) for task in queue.tasks()] == [(stranded.id, "ready")]
