@@ -1,5 +1,6 @@
 """Commands that change tasks and queues. Those over many tasks go a page at a time."""
 
+import itertools
 import random
 from collections.abc import Callable
 from dataclasses import asdict
@@ -13,7 +14,9 @@ from pbqueue.engine.calls import FOR_EVER
 from pbqueue.errors import InvalidOption
 from pbqueue.task import State
 from pbqueue.wire.session import Session
-from pbqueue.wire.steps import Steps
+from pbqueue.wire.steps import Pause, Steps
+
+LEASE_GRACE = 0.61  # upkeep.sql reaps a lock only 0.6 s after it has found its lease run out
 
 Progress = Callable[[int], object]
 """Told how many tasks have been dealt with so far."""
@@ -166,11 +169,18 @@ def save_schedules(
 
 def maintain(session: Session, progress: Progress | None = None) -> Steps[None]:
     """All that workers do unasked, schedules aside: reap, promote, expire and sweep."""
-    steps, more = 0, True
-    while more:
+    waited = False
+    for steps in itertools.count(1):
         step = yield from working.upkeep(session, {"reap": True, "sweep": True})
         yield from calls.ring(session, step.errands.ring)
         yield from calls.announce(session, step.errands.news)
-        more = step.more or step.sweep_in <= -1 or bool(step.errands.news)
         if progress:
-            progress(steps := steps + 1)
+            progress(steps)
+        if step.more or step.sweep_in <= -1 or step.errands.news:
+            continue
+        lease_left = yield from reading.shortest_lease(session)
+        if lease_left > (0 if waited else LEASE_GRACE):
+            return
+        if lease_left > 0:
+            yield Pause(LEASE_GRACE)
+            waited = True

@@ -159,4 +159,5 @@ def _ask_again(feeds: list[PullFeed], *, patient: bool) -> None:
     for feed in feeds:
         if not (patient or feed.worker.link.is_up):
             raise ServerUnavailable("PocketBase is not answering, so there may be tasks.")
-        feed.worker.ring(feed.source.name)
+        if not feed.rung:
+            feed.worker.ring(feed.source.name, look=True)

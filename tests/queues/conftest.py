@@ -33,9 +33,12 @@ def on_loop():
 
 @pytest.fixture(params=["sync", "async"], autouse=True)
 def driver(request, monkeypatch, on_loop):
-    if request.param == "sync":
-        return
+    if request.param == "async":
+        use_twins(monkeypatch, on_loop)
+    return request.param
 
+
+def use_twins(monkeypatch, on_loop):
     def blocking(twin):
         return lambda *args, **kwargs: on_loop(twin(*args, **kwargs))
 

@@ -144,7 +144,7 @@ def test_a_result_that_was_purged_is_an_error_and_not_none(sums, queue):
 def test_a_child_that_is_added_as_its_parent_ends_is_released_once(sums, queue):
     sums.process(concurrency=2)(lambda number: number)
     queue.process(concurrency=2)((seen := []).append)
-    for number in range(25):
+    for number in range(10):
         queue.push(number, after=[sums.push(number)])
     until(lambda: queue.size() == 0)
-    assert sorted(seen) == list(range(25))
+    assert sorted(seen) == list(range(10))

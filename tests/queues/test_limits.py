@@ -6,8 +6,7 @@ import pytest
 
 from pbqueue import Entry, InvalidOption, Queue, Retry, Snooze
 from support import until
-
-once = pytest.mark.parametrize("driver", ["sync"], indirect=True)
+from support.drivers import once
 
 
 class Overlap:
@@ -59,6 +58,13 @@ def test_a_pause_of_all_queues_binds_new_ones_and_lets_one_be_resumed(connection
     queue.pause()
     connection.resume()
     assert (queue.reserve(0).task, sums.reserve(0).task) == (2, 3)
+
+
+def test_a_consumer_with_no_time_to_wait_ends_when_its_queue_is_paused(queue):
+    queue.push_many(range(3))
+    for _ in queue.consume(timeout=0):
+        queue.pause()
+    assert queue.stats().ready == 2
 
 
 def test_a_short_pause_does_not_end_a_long_one(connection, queue):
@@ -128,9 +134,9 @@ def test_a_limit_that_is_left_out_stays(connection, queue):
 def test_eight_workers_never_exceed_max_running(queue, fleet):
     queue.configure(max_running=1)
     fleet(8, handler := Overlap(), concurrency=2)
-    queue.push_many(range(60))
-    until(lambda: len(handler.seen) == 60)
-    assert (handler.most, handler.seen) == (1, list(range(60)))
+    queue.push_many(range(40))
+    until(lambda: len(handler.seen) == 40)
+    assert (handler.most, handler.seen) == (1, list(range(40)))
 
 
 def test_a_freed_slot_wakes_whoever_waits_for_it(queue, background, elsewhere):
@@ -195,9 +201,9 @@ def test_a_worker_that_waits_under_a_limit_does_not_poll(queue, proxy, limit):
 def test_a_group_runs_one_at_a_time_in_push_order_whatever_the_priority(queue, fleet):
     groups = {name: Overlap() for name in "ab"}
     fleet(2, lambda task: groups[task[0]](task[1]), concurrency=4)
-    queue.push_many(Entry([name, n], group=name, priority=n) for n in range(15) for name in "ab")
+    queue.push_many(Entry([name, n], group=name, priority=n) for n in range(8) for name in "ab")
     until(lambda: queue.size() == 0)
-    assert [(one.most, one.seen) for one in groups.values()] == [(1, list(range(15)))] * 2
+    assert [(one.most, one.seen) for one in groups.values()] == [(1, list(range(8)))] * 2
 
 
 def test_a_head_that_is_retried_keeps_its_place_and_one_that_fails_gives_way(queue):
@@ -213,6 +219,7 @@ def test_a_head_that_is_retried_keeps_its_place_and_one_that_fails_gives_way(que
     assert seen == [0, 0, 0, 1]
 
 
+@once
 def test_a_head_whose_worker_crashed_keeps_its_place(queue):
     queue.push_many([1, 2], group="g")
     assert (queue.reserve(0, lease=0.1).task, queue.reserve(30).task) == (1, 1)

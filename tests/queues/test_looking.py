@@ -106,6 +106,14 @@ def test_retry_can_spread_the_starts(queue):
     assert len({task.due for task in queue.tasks("scheduled")}) > 5
 
 
+def test_one_maintain_frees_a_stale_lock_and_leaves_a_live_one(connection, queue, api):
+    stale, live = queue.push_many([1, 2])
+    assert [queue.reserve(0).id for _ in range(2)] == [stale.id, live.id]
+    api.sql(f"UPDATE queue_locks SET expires = created WHERE task = '{stale.id}'")
+    connection.maintain()
+    assert (stale.status().state, live.status().state) == ("ready", "running")
+
+
 def test_queues_are_listed_with_their_counts_and_settings(connection):
     Queue("b").push(1)
     Queue("a").configure(max_running=2, rate="5/s")

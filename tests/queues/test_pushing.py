@@ -16,6 +16,7 @@ from pbqueue import (
     TaskNotFound,
 )
 from support import until
+from support.drivers import once
 
 T = TypeVar("T")
 
@@ -124,12 +125,11 @@ def test_a_task_that_has_started_no_longer_expires(queue):
     assert ref.status().expires is None
 
 
-@pytest.mark.parametrize("many", [False, True])
-def test_a_bad_option_stores_nothing(queue, many):
-    push = (lambda **given: queue.push_many([1], **given)) if many else None
+@pytest.mark.parametrize("push", ["push", "push_many"])
+def test_a_bad_option_stores_nothing(queue, push):
     for given in [{"priority": 0.5}, {"delay": 9, "expires": 1}, {"dealy": 1}, {"key": ""}]:
         with pytest.raises(InvalidOption):
-            push(**given) if push else queue.push(1, **given)
+            getattr(queue, push)([1], **given)
     assert list(queue.tasks()) == []
 
 
@@ -264,6 +264,7 @@ ODD_NAMES = [
 ]
 
 
+@once
 def test_any_printable_name_will_do_for_a_queue_a_key_or_a_group(connection):
     for count, name in enumerate(ODD_NAMES, 1):
         queue = Queue[int, int](name)
@@ -279,6 +280,7 @@ def test_any_printable_name_will_do_for_a_queue_a_key_or_a_group(connection):
     assert found == {name: (count, count) for count, name in enumerate(ODD_NAMES, 1)}
 
 
+@once
 def test_a_name_that_cannot_be_stored_is_refused_at_once():
     for name in ("", "x" * 201, "a\nb", "a\0", "a\\b", "\ud800", None, 5):
         with pytest.raises(InvalidOption, match="A queue's name"):

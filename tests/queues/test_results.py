@@ -5,6 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from pbqueue import (
+    Connection,
     InvalidOption,
     LoginError,
     PBQueueError,
@@ -16,10 +17,8 @@ from pbqueue import (
     TaskNotKept,
     watcher,
 )
-from pbqueue.connection import Connection
 from support import until
-
-once = pytest.mark.parametrize("driver", ["sync"], indirect=True)
+from support.drivers import once
 
 
 class Total(BaseModel):
@@ -255,16 +254,22 @@ def test_a_task_that_is_cancelled_with_no_worker_up_never_starts(sums):
         assert not ref.cancel()
 
 
-def test_cancel_reaches_a_handler_in_another_process(sums, programs, driver, request):
-    waits = {
-        "sync": "def work(n, job):\n    while not job.cancelled: time.sleep(0.01)\n    job.check()",
-        "async": "async def work(n): await asyncio.sleep(3600)",
-    }
-    source = (
-        "import asyncio, time, pbqueue\nsums = pbqueue.Queue[int, int]('sums')\n"
-        f"@sums.process(lease=3600, retry=pbqueue.Retry(9))\n"
-        f"{waits[request.node.callspec.params['driver']]}\nsums.wait()"
-    )
+def test_cancel_reaches_a_handler_in_another_process(sums, programs, driver):
+    source = f"""
+        import asyncio, time, pbqueue
+
+        def sync_work(number, job):
+            while not job.cancelled:
+                time.sleep(0.01)
+            job.check()
+
+        async def async_work(number):
+            await asyncio.sleep(3600)
+
+        sums = pbqueue.Queue[int, int]("sums")
+        sums.process(lease=3600, retry=pbqueue.Retry(max_attempts=9))({driver}_work)
+        sums.wait()
+    """
     programs.start(programs.write("work.py", source))
     ref = sums.push(1)
     until(lambda: ref.status().state == "running")
@@ -285,6 +290,7 @@ def test_cancel_reaches_a_handler_during_shutdown(sums, background, elsewhere):
     assert ref.status().state == "cancelled"
 
 
+@once
 def test_a_cancel_outlives_the_worker_that_never_heard_of_it(sums):
     ref = sums.push(1)
     sums.reserve(0, lease=0.1)

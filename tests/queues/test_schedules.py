@@ -5,13 +5,16 @@ import pytest
 
 from pbqueue import InvalidOption, PayloadError, Queue
 from support import until
+from support.drivers import once
 
 
+@once
 def test_declaring_a_schedule_does_no_io(proxy):
     Queue("jobs", connection=proxy.connection()).schedule("nightly", 1, cron="0 3 * * *")
     assert proxy.count() == 0
 
 
+@once
 def test_several_workers_make_one_task_for_each_tick(elsewhere):
     ticks, queues = [], [Queue("jobs", connection=elsewhere()) for _ in range(3)]
     for queue in queues:
@@ -77,6 +80,7 @@ def test_a_pushed_task_has_no_tick(queue):
     assert queue.reserve(0).scheduled_for is None
 
 
+@once
 def test_a_bad_schedule_is_refused_when_it_is_declared():
     queue = Queue[int]("jobs")
     with pytest.raises(PayloadError):

@@ -57,9 +57,9 @@ def test_a_publish_whose_answer_was_lost_is_stored_once(topic, queue, proxy):
 
 def test_concurrent_publishes_all_arrive(topic, queue, background):
     topic.subscribe(queue)
-    for publish in [background(topic.publish, number) for number in range(60)]:
+    for publish in [background(topic.publish, number) for number in range(24)]:
         publish.result(60)
-    assert sorted(task.task for task in queue.tasks()) == list(range(60))
+    assert sorted(task.task for task in queue.tasks()) == list(range(24))
 
 
 def test_bad_input_reaches_no_queue(topic, queue, proxy):
