@@ -1,9 +1,12 @@
 """The Python blocks of each page run, in order, as one program against a real server."""
 
+import inspect
 import re
 from pathlib import Path
 
 import pytest
+
+import pbqueue
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -30,3 +33,18 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_names_every_export_and_every_async_twin():
+    text = "".join(
+        (ROOT / "docs" / f"{name}.md").read_text() for name in ("reference", "connecting")
+    )
+    assert [name for name in pbqueue.__all__ if name not in text] == []
+    faces = [getattr(pbqueue, name) for name in ("Queue", "TaskRef", "Job", "Connection", "Topic")]
+    twins = {
+        name[1:]
+        for face in faces
+        for name, member in vars(face).items()
+        if inspect.iscoroutinefunction(member)
+    }
+    assert set(re.findall(r"◆ `(\w+)", text)) == twins
