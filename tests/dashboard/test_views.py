@@ -170,7 +170,7 @@ def test_bad_requests_are_named_and_change_nothing(site, queue, fail):
 def test_many_pages_cost_the_server_what_one_does(serve, proxy, queue, clock):
     app = create_app(proxy.connection())
     site = serve(app).enter(app)
-    site.view("workers")
+    site.view("queues", minutes=15)  # logs in, and does the upkeep that is due
     before = proxy.count()
     site.view("queues")
     one = proxy.count() - before
