@@ -1,0 +1,108 @@
+"""The engine as a JS migration. PocketBase applies those of `pb_migrations` as it starts."""
+
+import subprocess
+
+import pytest
+
+from pbqueue import LocalServer, SettingsError
+from pbqueue.engine import migration, triggers
+from pbqueue.server import find_binary
+from support.host import Host, text
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "pb_migrations"
+
+
+@pytest.fixture
+def host(tmp_path):
+    with LocalServer(tmp_path / "pb_data", import_schema=False) as server, Host(server) as host:
+        yield host
+
+
+def migrate(host, *arguments):
+    """Returns what PocketBase printed."""
+    host.server.stop()
+    command = [find_binary(), "migrate", *arguments, "--dir", host.server.dir, "--dev=false"]
+    done = subprocess.run(command, input="y\n", capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+def write_later_release(folder, monkeypatch):
+    with monkeypatch.context() as patch:
+        later = triggers.build("later")
+        patch.setattr(triggers, "build", lambda: later)
+        return migration.write(folder), later
+
+
+def test_a_file_is_written_only_for_a_change_and_sorts_last(folder, monkeypatch):
+    first = migration.write(folder)
+    assert migration.write(folder) == first
+    (own := folder / "2999999999_mine.js").write_text("")
+    second, _ = write_later_release(folder, monkeypatch)
+    third = migration.write(folder)
+    assert sorted(folder.iterdir()) == [first, own, second, third]
+
+
+def test_a_folder_that_cannot_be_made_is_named(folder):
+    folder.write_text("")
+    with pytest.raises(SettingsError, match=r"Cannot write a migration into .*pb_migrations"):
+        migration.write(folder)
+
+
+def test_a_migration_installs_upgrades_and_reverts(host, folder, monkeypatch):
+    before = host.sqlite_schema()
+    migration.write(folder, enable_batch=True)
+    host.server.stop()
+    host.server.start()
+    assert host.connection.import_schema(dry_run=True, enable_batch=True) == []
+    task = host.engine.push()
+    (job,) = host.engine.claim()
+
+    _, later = write_later_release(folder, monkeypatch)
+    assert "Applied" in migrate(host, "up")
+    assert "Reverted" in migrate(host, "down", "1")
+    assert "still holds tasks" in migrate(host, "down", "1")
+    host.server.start()
+    assert host.engine.query("ping")["build"] == later.id
+    assert {name for name, _ in host.sqlite_schema()}.isdisjoint(triggers.build().verbs)
+    assert host.engine.states(task) == ["running"]
+    host.engine.ack(job)
+
+    assert migrate(host, "down", "2").count("Reverted") == 2
+    for path in folder.iterdir():
+        path.unlink()
+    host.server.start()
+    assert host.sqlite_schema() == before
+
+
+def test_a_migration_adopts_as_an_install_does_and_spares_a_newer_engine(host, folder, monkeypatch):
+    tasks = host.add_npm_queue("another_id")
+    own_index = "CREATE INDEX mine ON queue_tasks (tenant)"
+    host.add_fields("queue_tasks", text("tenant"))
+    host.change("queue_tasks", indexes=[own_index], createRule="tenant = 'a'")
+    migration.write(folder)
+    host.server.stop()
+    host.server.start()
+    assert host.connection.import_schema(dry_run=True) == []
+    live = host.collections()["queue_tasks"]
+    assert (live["indexes"][0], live["createRule"]) == (own_index, "tenant = 'a'")
+    assert not host.ok("GET", "/settings")["batch"]["enabled"]
+    host.assert_adopted(*tasks)
+
+    host.sql("UPDATE _queue_engine SET version = 2, build = 'newer'")
+    write_later_release(folder, monkeypatch)
+    host.server.stop()
+    host.server.start()
+    assert host.sql("SELECT build FROM _queue_engine") == [["newer"]]
+
+
+def test_a_migration_refuses_a_collection_of_the_apps(host, folder):
+    host.add_collection("queue_status", text("mine"))
+    before = host.sqlite_schema()
+    path = migration.write(folder)
+    assert "of its own named queue_status" in migrate(host, "up")
+    path.unlink()
+    host.server.start()
+    assert host.sqlite_schema() == before

@@ -1,0 +1,84 @@
+"""Cost follows the batch, never the backlog, even if statistics were taken of an empty queue.
+
+PocketBase takes them every night. No timing is needed: SQLite tells how it would run each
+statement of the engine.
+"""
+
+import re
+
+from pbqueue.engine import triggers
+from support import until
+from support.engine import Engine
+
+# Those that grow only with the number of queues, of workers or of running tasks, and subqueries.
+SMALL = {
+    *("counts", "queue_counts", "_queue_settings", "mine", "_queue_rings", "_queue_schedules"),
+    *("_queue_subscriptions", "_queue_bindings", "bound", "_collections"),
+    *("queue_locks", "queue_exchanges", "_queue_workers", "known"),
+    *("asked", "copy", "head", "held", "levels", "shown"),
+}
+# These are read from their first row on, in statements that stop after a few rows.
+FROM_THE_FRONT = {
+    *("_queue_inbox", "inbox", "_queue_deleted", "_queue_ended_parents", "parent", "_queue_news"),
+    *("queue_pushes", "queue_reports", "queue_commands", "queue_queries", "queue_status"),
+}
+
+
+def statements():
+    build = triggers.build()
+    for name, trigger in (build.verbs | build.rows).items():
+        body = trigger.partition(" BEGIN ")[2].removesuffix("END;")
+        # Like a field of the row, a function's result tells the planner nothing.
+        body = re.sub(r"\b(NEW|OLD)\.\w+", "lower('1')", re.sub(r"RAISE\(.*?\)", "NULL", body))
+        yield from ((name, statement) for statement in body.split(";")[:-1])
+    yield "view", "SELECT * FROM queue_stats"
+    yield "view", "SELECT * FROM queue_stats WHERE id = 'jobs'"
+
+
+def reads_of_big_tables(api):
+    """For each statement, how it reaches the tables that grow with the backlog."""
+    found = {}
+    for name, statement in statements():
+        plan = [row[3] for row in api.sql(f"EXPLAIN QUERY PLAN {statement}")]
+        found[name, statement] = sorted(
+            step.replace("COVERING ", "")
+            for step in plan
+            if (read := re.match(r"(?:SCAN|SEARCH) ([a-z_]+)\b(?! VIRTUAL)", step))
+            and read[1] not in SMALL
+        )
+    return found
+
+
+def test_no_statement_scans_a_big_table_whatever_the_statistics_say(own_server, own_api):
+    def after_a_restart():
+        own_server.stop()
+        own_server.start()
+        return reads_of_big_tables(own_api)
+
+    without_statistics = reads_of_big_tables(own_api)
+    assert sum(map(len, without_statistics.values())) > 100
+    for (name, statement), reads in without_statistics.items():
+        scanned = {read.split()[1] for read in reads if read.startswith("SCAN")}
+        assert scanned <= FROM_THE_FRONT, name
+        assert not scanned or re.search("LIMIT|EXISTS", statement), name
+        assert not any("AUTOMATIC" in read for read in reads), name
+
+    engine = Engine(own_server.connection())
+    engine.push()
+    engine.claim()
+    own_api.ok("POST", "/crons/__pbDBOptimize__")
+    until(lambda: own_api.sql("SELECT 1 FROM sqlite_stat1 WHERE tbl = 'queue_tasks'"))
+    assert after_a_restart() == without_statistics
+
+    # An empty table gets no statistics, so the worst case is a single row in every table.
+    own_api.sql(
+        """
+        DELETE FROM sqlite_stat1;
+        DELETE FROM sqlite_stat4;
+        INSERT INTO sqlite_stat1
+        SELECT t.name, iif(t.wr AND i.origin = 'pk', t.name, i.name), '1 1 1 1 1'
+        FROM pragma_table_list t LEFT JOIN pragma_index_list(t.name) i
+        WHERE t.type = 'table' AND t.name GLOB '*queue_*'
+        """
+    )
+    assert after_a_restart() == without_statistics
