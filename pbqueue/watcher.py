@@ -1,5 +1,6 @@
 """Waiting for tasks to end. All of a process's waiters share one thread and one stream."""
 
+import itertools
 import threading
 import time
 from concurrent.futures import Future
@@ -24,7 +25,18 @@ LINGER = 10.0
 _TOPICS = ORDERS | {REPORTS: "ended"}
 _ENDS_NOTHING = ("push", "publish", "tick", "pause", "configure")
 
-Waiter = Future[Status | None]
+
+class Waiter(Future[Status | None]):
+    def __init__(self, task_id: str, *, kept: bool, patient: bool) -> None:
+        super().__init__()
+        self.task_id = task_id
+        self.kept = kept
+        self.patient = patient
+        """If not, it takes any status, or any error."""
+
+    def is_content_with(self, status: Status | None) -> bool:
+        pending = status and status.state not in ENDED and (self.kept or status.kept)
+        return not (self.patient and pending)
 
 
 class Watcher:
@@ -33,7 +45,7 @@ class Watcher:
         self._stream = session.local(Stream)
         self._lock = threading.Lock()
         self._woken = threading.Event()
-        self._waiters: dict[str, dict[Waiter, bool]] = {}
+        self._waiters: dict[str, set[Waiter]] = {}
         self._unread: set[str] = set()
         self._doubt = False
         """Whether a task may have ended with no event that names it."""
@@ -47,33 +59,33 @@ class Watcher:
 
         Unless the caller knows it to be `kept`, a task that is not returns at once.
         """
-        if timeout != 0:
-            waiter = self._enter(task_id, kept)
+        if timeout == 0:  # worth neither a thread nor a stream
+            (shown,) = yield from reading.show(self._session, [task_id], patient=False)
+            return shown and shown.status
+        # An event may have been lost, so one last look follows. Many waiters share that too.
+        for patient, wait in ((True, timeout), (False, LAST_LOOK)):
+            waiter = Waiter(task_id, kept=kept, patient=patient)
+            self._enter(waiter)
             try:
-                if (yield Wait(waiter, timeout)):
+                if (yield Wait(waiter, wait)):
                     return waiter.result()
             finally:
-                self._leave(task_id, waiter)
-        (shown,) = yield from reading.show(
-            self._session, [task_id], patient=False, timeout=LAST_LOOK
-        )
-        return shown and shown.status
+                self._leave(waiter)
+        raise ServerUnavailable("PocketBase is not answering.")
 
-    def _enter(self, task_id: str, kept: bool) -> Waiter:
-        waiter: Waiter = Future()
+    def _enter(self, waiter: Waiter) -> None:
         with self._lock:
-            self._waiters.setdefault(task_id, {})[waiter] = kept
-            self._unread.add(task_id)
+            self._waiters.setdefault(waiter.task_id, set()).add(waiter)
+            self._unread.add(waiter.task_id)
             self._thread = self._thread or start_thread("watcher", self._run)
         self._woken.set()
-        return waiter
 
-    def _leave(self, task_id: str, waiter: Waiter) -> None:
+    def _leave(self, waiter: Waiter) -> None:
         with self._lock:
             self._last_used = time.monotonic()
-            del self._waiters[task_id][waiter]
-            if not self._waiters[task_id]:
-                del self._waiters[task_id]
+            self._waiters[waiter.task_id].remove(waiter)
+            if not self._waiters[waiter.task_id]:
+                del self._waiters[waiter.task_id]
 
     # The stream's thread.
 
@@ -125,23 +137,20 @@ class Watcher:
             if polling and any(one and one.status.state == "blocked" for one in found):
                 run(reading.catch_up(self._session, patient=False))  # a parent may have expired
         except Exception as error:
-            if isinstance(error, ServerUnavailable | ServerError) and not first_contact:
-                self._poll_at = time.monotonic() + RETRY_GAP
-            else:
-                self._fail_all(error)
+            self._poll_at = time.monotonic() + RETRY_GAP
+            outage = isinstance(error, ServerUnavailable | ServerError) and not first_contact
+            self._fail(error, spare_the_patient=outage)
 
     def _wake(self, found: dict[str, reading.Shown | None]) -> None:
         with self._lock:
             for task_id, shown in found.items():
                 status = shown and shown.status
-                for waiter, kept in self._waiters.get(task_id, {}).items():
-                    over = not status or status.state in ENDED or not (kept or status.kept)
-                    if over and not waiter.done():
+                for waiter in self._waiters.get(task_id, ()):
+                    if waiter.is_content_with(status) and not waiter.done():
                         waiter.set_result(status)
 
-    def _fail_all(self, error: Exception) -> None:
+    def _fail(self, error: Exception, *, spare_the_patient: bool) -> None:
         with self._lock:
-            for waiters in self._waiters.values():
-                for waiter in waiters:
-                    if not waiter.done():
-                        waiter.set_exception(error)
+            for waiter in itertools.chain(*self._waiters.values()):
+                if not (waiter.done() or (waiter.patient and spare_the_patient)):
+                    waiter.set_exception(error)

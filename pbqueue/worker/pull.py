@@ -10,7 +10,7 @@ from pbqueue.errors import LeaseLost, PayloadError, RecordError
 from pbqueue.options import Duration
 from pbqueue.process import PerProcess
 from pbqueue.wire.drivers import arun, awaitable, blocking, run
-from pbqueue.wire.steps import Steps, Wait
+from pbqueue.wire.steps import Pause, Steps, Wait
 from pbqueue.worker import direct, handler, outcomes
 from pbqueue.worker.claim import Held, Settled
 from pbqueue.worker.feed import FLUSH
@@ -92,13 +92,15 @@ class Consumer(Generic[T]):
 
     aclose = awaitable(close)
 
-    def _next(self) -> Steps[Job[T] | None]:
+    def _next(self, *, on_loop: bool = False) -> Steps[Job[T] | None]:
         supply = self._supply
         _under_way.get().add(self)
         last, supply.last = supply.last, None
         if last and not supply.stopped:
             supply.took(last)
             last.chosen = last.chosen or (yield from _acknowledge(last))
+        if on_loop:  # prefetched jobs need no wait, which would starve the loop's other tasks
+            yield Pause(0)
         if held := (yield from supply.next(self._timeout)):
             return Job(held)
         yield from self._close()
@@ -116,7 +118,7 @@ class Consumer(Generic[T]):
         return job
 
     async def __anext__(self) -> Job[T]:
-        if (job := await arun(self._next())) is None:
+        if (job := await arun(self._next(on_loop=True))) is None:
             raise StopAsyncIteration
         return job
 
@@ -129,7 +131,7 @@ class Consumer(Generic[T]):
 
     async def __aiter__(self) -> AsyncIterator[Job[T]]:
         async with self:
-            while job := await arun(self._next()):
+            while job := await arun(self._next(on_loop=True)):
                 yield job
 
     def __enter__(self) -> Self:
@@ -174,7 +176,8 @@ def _acknowledge(held: Held) -> Steps[Settled]:
         settled = failure(held, error, None)
     except LeaseLost:
         pass
-    feed.settle(*settled)  # does nothing if it has been settled directly
+    finally:
+        feed.settle(*settled)  # does nothing if it has been settled directly
     return settled
 
 

@@ -313,6 +313,21 @@ def test_a_wait_that_asyncio_cancels_loses_no_task(queue):
 
 
 @once
+def test_a_loop_that_never_awaits_lets_other_asyncio_tasks_run(queue):
+    async def main():
+        others = []
+        async for _ in queue.consume(timeout=0, prefetch=20):
+            assert all(other.done() for other in others)
+            others.append(asyncio.create_task(nothing()))
+        return len(others)
+
+    async def nothing(): ...
+
+    queue.push_many(range(20))
+    assert asyncio.run(main()) == 20
+
+
+@once
 def test_a_program_that_ends_in_the_middle_settles_up(queue, programs):
     source = """
         import asyncio, pbqueue

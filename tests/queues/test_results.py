@@ -163,6 +163,16 @@ def test_a_thousand_waiters_share_one_stream(sums, proxy, no_poll):
 
 
 @once
+def test_waiters_whose_time_is_up_share_their_last_look(proxy):
+    async def main():
+        refs = await Queue[int, int]("sums", connection=proxy.connection()).apush_many(range(500))
+        return await asyncio.gather(*(ref.aresult(0.05) for ref in refs), return_exceptions=True)
+
+    assert all(isinstance(end, TimeoutError) for end in asyncio.run(main()))
+    assert proxy.count("queue_queries") < 250
+
+
+@once
 def test_a_waiter_and_a_worker_share_a_stream_in_peace(proxy, no_poll):
     queue = Queue[int, int]("sums", connection=proxy.connection())
     queue.process()(lambda number: number)
