@@ -11,6 +11,8 @@ else:
     def __getattr__(name: str) -> object:
         if name[0].isupper() or name in ("consume", "__all__"):
             return getattr(importlib.import_module("pbqueue.public"), name)
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("pbqueue")
         raise AttributeError(f"module 'pbqueue' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

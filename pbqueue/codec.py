@@ -9,6 +9,7 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema, from_json
 
 from pbqueue.errors import PayloadError
+from pbqueue.likeness import first_change
 
 T = TypeVar("T")
 
@@ -58,7 +59,9 @@ class Codec(Generic[T]):
             )
         if b"NaN" in data or b"Infinity" in data:
             self._refuse_nan(data, what)
-        self.decode(data, what)  # what the reader would refuse is refused now
+        read = self.decode(data, what)  # what the reader would refuse is refused now
+        if change := first_change(value, read):
+            raise PayloadError(f"The {what} would not arrive as it was sent: {change}")
         return data.decode()
 
     def decode(self, text: str | bytes, what: str = "task") -> T:

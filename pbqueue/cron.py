@@ -11,6 +11,14 @@ from cronsim import CronSim, CronSimError
 from pbqueue import options
 from pbqueue.errors import InvalidOption
 
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -30,6 +38,7 @@ class Timing:
             raise options.invalid("tz", tz, 'a zone such as "Europe/Helsinki"') from None
         if cron is None:
             return cls(every=round(options.seconds("every", every, least=0.1) * 1000) / 1000)
+        cron = _SHORTHANDS.get(str(cron), cron)
         try:
             next(CronSim(str(cron), datetime(2028, 1, 1)))
         except (CronSimError, StopIteration):

@@ -30,6 +30,9 @@ class Tasks(Generic[T]):
         self._state = reading.checked_state(state) if state is not None else None
         self._codec = codec
 
+    def __bool__(self) -> bool:
+        return any(True for _ in self)
+
     def __iter__(self) -> Iterator[Task[T]]:
         pages, ids = reading.Pages(self._session, self._queue, self._state), list[str]()
         run(reading.catch_up(self._session))

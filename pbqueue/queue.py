@@ -27,7 +27,7 @@ from pbqueue.wire.drivers import arun, awaitable, blocking, run
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 from pbqueue.worker import handler as handlers
-from pbqueue.worker import pull, service
+from pbqueue.worker import pull, service, serving
 from pbqueue.worker.handler import Handler, HandlerOptions
 from pbqueue.worker.job import Job
 from pbqueue.worker.loop import Worker
@@ -320,12 +320,14 @@ class Queue(Generic[T, R]):
     def handler(
         self, *, batch: int, batch_wait: Duration = ..., **given: Unpack[HandlerOptions]
     ) -> BatchDecorator[T, R]: ...
-    def handler(self, **given: Any) -> Any:
+    def handler(self, *bare: object, **given: Any) -> Any:
         """Register the function, sync or async, that takes `(task)` or `(task, job)`.
 
         With `batch` it takes lists, and may return a list with a result or an exception for
         each task. `wait`, `drain`, `worker()` and `pbqueue worker` run it.
         """
+
+        handlers.check_keywords(bare, given)
 
         def register(function: H) -> H:
             self._service.register(Handler(function, **given))
@@ -340,11 +342,13 @@ class Queue(Generic[T, R]):
     def process(
         self, *, batch: int, batch_wait: Duration = ..., **given: Unpack[HandlerOptions]
     ) -> BatchDecorator[T, R]: ...
-    def process(self, **given: Any) -> Any:
+    def process(self, *bare: object, **given: Any) -> Any:
         """As `handler`, and start it now, in the background."""
 
+        register = self.handler(*bare, **given)
+
         def start(function: H) -> H:
-            self.handler(**given)(function)
+            register(function)
             if not service.only_registering():
                 run(self._service.start())
             return function
@@ -368,7 +372,7 @@ class Queue(Generic[T, R]):
     def wait(self) -> None:
         """Work until Ctrl-C, SIGTERM or `close`, then stop gracefully."""
         if not service.only_registering():
-            run(service.serve([self._service]))
+            run(serving.serve([self._service]))
 
     def drain(self, timeout: Duration | None = None) -> None:
         """Work until no task is ready or running, then stop. Raises `TimeoutError`."""
@@ -380,13 +384,13 @@ class Queue(Generic[T, R]):
 
     def _drain(self, timeout: object, loop: service.Loop | None) -> Steps[None]:
         limit = options.seconds_or_none("timeout", timeout)
-        return service.serve([self._service], drain=True, timeout=limit, loop=loop)
+        return serving.serve([self._service], drain=True, timeout=limit, loop=loop)
 
     @blocking
     def close(self, timeout: Duration = service.GRACE) -> Steps[None]:
         """Stop claiming, let running tasks end within `timeout`, and give the rest back."""
         grace = options.seconds("timeout", timeout)
-        self._service.closed_by_user = True
+        self._service.closed_by_user = not service.only_registering()
         return self._service.stop(grace)
 
     # Pulling

@@ -20,7 +20,7 @@ from pbqueue.options import Duration
 from pbqueue.task import Status
 from pbqueue.watcher import Watcher
 from pbqueue.wire.drivers import awaitable, blocking
-from pbqueue.wire.steps import Steps
+from pbqueue.wire.steps import Steps, blocked_loop
 
 R = TypeVar("R", default=object)
 
@@ -72,7 +72,8 @@ class TaskRef(Generic[R]):
             raise ending(f"Task {self.id} {status.state}: {cause}", self.id, status.failed_reason)
         if not (self.kept or status.kept):
             raise options.not_kept(self.id)
-        raise WaitTimeout(f"Task {self.id} is still {status.state} after {wait:g} s.")
+        hint = " This call blocked its event loop: await aresult() there." if blocked_loop() else ""
+        raise WaitTimeout(f"Task {self.id} is still {status.state} after {wait:g} s.{hint}")
 
     @blocking
     def cancel(self) -> Steps[bool]:

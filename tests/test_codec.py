@@ -3,13 +3,21 @@ import enum
 import json
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from uuid import UUID
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, SecretStr, computed_field
+from pydantic import (
+    AfterValidator,
+    Base64Bytes,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    computed_field,
+)
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypedDict
 
@@ -169,6 +177,54 @@ def circular():
 def test_what_would_not_come_back_is_refused_with_the_cause(kind, value, told):
     with pytest.raises(PayloadError, match=told):
         codec_for(kind).encode(value)
+
+
+class Welcome(BaseModel):
+    to: str = "abc"
+
+
+class Goodbye(BaseModel):
+    to: str = "abc"
+
+
+class LongWelcome(Welcome):
+    text: str = "hello"
+
+
+class Doubled(BaseModel):
+    n: Annotated[int, AfterValidator(lambda n: n * 2)]
+
+
+class Open(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "told"),
+    [
+        (Welcome | Goodbye, Goodbye(), "read as Welcome, not Goodbye"),
+        (list[Welcome], [LongWelcome()], "0 would be read as Welcome"),
+        (str | bytes, b"hi", "it changes"),
+        (Doubled, Doubled(n=1), "n changes"),
+        (Open, Open(photo=b"hi"), "photo changes"),
+        (Any, {1: "a", "1": "b"}, "loses items"),
+    ],
+)
+def test_what_would_come_back_changed_is_refused(kind, value, told):
+    with pytest.raises(PayloadError, match=told):
+        codec_for(kind).encode(value)
+
+
+def test_harmless_differences_pass():
+    class Same(Welcome):
+        pass
+
+    class Partial(BaseModel):
+        local: str = Field("", exclude=True)
+
+    assert round_trip(Welcome, Same(to="x")) == Welcome(to="x")
+    assert round_trip(Partial, Partial(local="x")) == Partial()
+    assert round_trip(Any, {1: (2, 3)}) == {"1": [2, 3]}
 
 
 def test_payloads_at_the_limits_pass():

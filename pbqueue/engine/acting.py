@@ -16,8 +16,6 @@ from pbqueue.task import State
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Pause, Steps
 
-LEASE_GRACE = 0.61  # upkeep.sql reaps a lock only 0.6 s after it has found its lease run out
-
 Progress = Callable[[int], object]
 """Told how many tasks have been dealt with so far."""
 
@@ -169,7 +167,6 @@ def save_schedules(
 
 def maintain(session: Session, progress: Progress | None = None) -> Steps[None]:
     """All that workers do unasked, schedules aside: reap, promote, expire and sweep."""
-    waited = False
     for steps in itertools.count(1):
         step = yield from working.upkeep(session, {"reap": True, "sweep": True})
         yield from calls.ring(session, step.errands.ring)
@@ -178,9 +175,6 @@ def maintain(session: Session, progress: Progress | None = None) -> Steps[None]:
             progress(steps)
         if step.more or step.sweep_in <= -1 or step.errands.news:
             continue
-        lease_left = yield from reading.shortest_lease(session)
-        if lease_left > (0 if waited else LEASE_GRACE):
+        if not step.reap_in:
             return
-        if lease_left > 0:
-            yield Pause(LEASE_GRACE)
-            waited = True
+        yield Pause(step.reap_in)

@@ -234,13 +234,6 @@ def workers(session: Session) -> Steps[list[WorkerInfo]]:
     ]
 
 
-def shortest_lease(session: Session) -> Steps[float]:
-    """The seconds until the first lease runs out. Negative if it has."""
-    reply = yield from calls.query(session, "workers")
-    left = (ends - reply["clock"] for _, _, _, _, ends, *_ in reply["locks"])
-    return float(min(left, default=FOR_EVER))
-
-
 def schedules(session: Session) -> Steps[list[ScheduleInfo]]:
     rows = (yield from calls.query(session, "catalog"))["schedules"]
     return [

@@ -164,6 +164,8 @@ def read_report(reply: dict[str, Any]) -> Reported:
 class Upkept(NamedTuple):
     more: bool
     sweep_in: float
+    reap_in: float
+    """Until the locks that were found overdue may be taken. 0 if there are none."""
     bound: list[str]
     """The ids of the collections that are bound to the caller's queues."""
     errands: Errands
@@ -179,7 +181,8 @@ def upkeep(session: Session, args: dict[str, Any], **how: Any) -> Steps[Upkept]:
         _, more = yield from calls.command(session, "tick", queue, tick | {"name": name}, **how)
         errands = errands._replace(ring=errands.ring + more.ring, news=errands.news + more.news)
     unfinished = bool(value["more"]) or errands.behind
-    return Upkept(unfinished, value["sweep_at"] - clock, value["bound"], errands)
+    reap_in = max(0.001, value["reap_at"] - clock) if value["reap_at"] else 0
+    return Upkept(unfinished, value["sweep_at"] - clock, reap_in, value["bound"], errands)
 
 
 def leave(session: Session, pattern: str, *, dead: bool, **how: Any) -> Steps[None]:

@@ -34,7 +34,8 @@ from pbqueue.wire.drivers import run
 from pbqueue.wire.session import Session
 from pbqueue.worker.executors import background_loop
 from pbqueue.worker.loop import process_tag
-from pbqueue.worker.service import Hook, Service, call_hook, serve
+from pbqueue.worker.service import Hook, Service, call_hook
+from pbqueue.worker.serving import serve
 
 STUCK_AFTER = 5.0
 """How long past its timeout a handler gets to return, unless the grace is shorter."""

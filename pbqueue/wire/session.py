@@ -71,6 +71,10 @@ class Session:
     def settings(self) -> Settings:
         return self._given.complete()
 
+    def __reduce__(self) -> tuple[type["Session"], tuple[Settings, float]]:
+        """Another process gets the settings, and logs in by itself."""
+        return Session, (self.settings, self._retry_for)
+
     def local(self, kind: Callable[["Session"], T]) -> T:
         """This process's one object of a kind, such as its realtime stream, for this session."""
         made = self._locals.get()

@@ -80,6 +80,11 @@ class _Blocking(threading.local):
 blocking_on_loop = _Blocking()
 
 
+def blocked_loop() -> asyncio.AbstractEventLoop | None:
+    """The event loop that stands still because this operation was called blocking."""
+    return asyncio._get_running_loop() if blocking_on_loop.depth else None
+
+
 class Turns:
     """Lets one of several like callers do a job while the others wait for its end."""
 

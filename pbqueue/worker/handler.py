@@ -43,6 +43,14 @@ def stall_limit(max_stalls: object) -> int:
     return options.whole("max_stalls", max_stalls, 1, 1_000_000)
 
 
+def check_keywords(bare: tuple[object, ...], given: dict[str, Any]) -> None:
+    if bare:
+        raise InvalidOption("Options go by name, and the brackets stay: @queue.handler().")
+    known = [*HandlerOptions.__annotations__, "batch", "batch_wait"]
+    for unknown in given.keys() - known:
+        raise options.invalid("An option", unknown, f"one of {', '.join(known)}")
+
+
 class Handler:
     def __init__(
         self,

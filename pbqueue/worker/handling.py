@@ -109,7 +109,7 @@ class HandlerFeed(Feed):
         if isinstance(held.stop, TaskCancelled):
             held.log(logging.INFO, "cancelled")
             return Settled(held, outcomes.ended(held, "cancelled", "It was cancelled as it ran."))
-        if isinstance(held.stop, LeaseLost):
+        if isinstance(held.stop, LeaseLost) or self._is_refused_by_exit(error):
             return Settled(held, outcomes.given_back())
         if isinstance(held.stop, JobTimeout):
             if error is not None and error is not held.stop:  # show where it was interrupted
@@ -125,6 +125,11 @@ class HandlerFeed(Feed):
         except BaseException as unfit:  # a delay or a result; another run would end the same way
             return failure(held, unfit, None)
         return self._failure(held, error)
+
+    def _is_refused_by_exit(self, error: BaseException | None) -> bool:
+        """An interpreter that is ending starts no threads, which is no fault of the task's."""
+        stopping = self.stop_by is not None and isinstance(error, RuntimeError)
+        return stopping and "shutdown" in str(error)
 
     def _failure(self, held: Held, error: BaseException, *, tell: bool = True) -> Settled:
         retry = None if isinstance(error, Fail) else self.handler.retry
@@ -210,4 +215,9 @@ def _per_item(
     if not isinstance(results, list | tuple) or len(results) != count:
         wrong = Fail(f"A batch handler must return None, or a list with {count} outcomes.")
         return [(None, wrong)] * count
-    return [(None, one) if isinstance(one, BaseException) else (one, None) for one in results]
+    ends = (Fail(one.__name__) if _is_error_class(one) else one for one in results)
+    return [(None, one) if isinstance(one, BaseException) else (one, None) for one in ends]
+
+
+def _is_error_class(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, BaseException)

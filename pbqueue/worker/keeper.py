@@ -27,6 +27,7 @@ class Keeper:
         self.due = True
         """Set to have upkeep run as soon as it may."""
         self.bound: list[str] = []
+        self.reaps_at = 0.0
         self._info: dict[str, Any] = {}
         self._may_run_at = self._swept_at = self._may_ring_at = 0.0
         self._sweep_at = 0.0
@@ -87,6 +88,7 @@ class Keeper:
             self.sweep_after(step.sweep_in)
         self.due |= step.more
         self.bound = step.bound
+        self.reaps_at = now + step.reap_in if step.reap_in else 0
         self.run_errands(step.errands)
 
     def run_errands(self, errands: Errands) -> None:

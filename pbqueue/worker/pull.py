@@ -1,12 +1,13 @@
 """Pull style: the caller asks for each job, and settles it."""
 
 import atexit
+import contextlib
 import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from pbqueue import options
-from pbqueue.errors import LeaseLost, PayloadError, RecordError
+from pbqueue.errors import InvalidOption, LeaseLost, PayloadError, RecordError
 from pbqueue.options import Duration
 from pbqueue.process import PerProcess
 from pbqueue.wire.drivers import arun, awaitable, blocking, run
@@ -18,7 +19,7 @@ from pbqueue.worker.handling import failure
 from pbqueue.worker.job import Job
 from pbqueue.worker.prefetch import Setting
 from pbqueue.worker.source import Source
-from pbqueue.worker.supply import Supply
+from pbqueue.worker.supply import ENDED, Supply
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -74,6 +75,7 @@ class Consumer(Generic[T]):
             handler.prefetch_setting(prefetch),
             renews=True,
         )
+        self._was_left = False
         for queue in queues:
             self.add(queue)
 
@@ -125,14 +127,25 @@ class Consumer(Generic[T]):
     # These are generators, because only a generator learns that its loop was left.
 
     def __iter__(self) -> Iterator[Job[T]]:
-        with self:
+        with self, self._one_loop():
             while job := run(self._next()):
                 yield job
 
     async def __aiter__(self) -> AsyncIterator[Job[T]]:
         async with self:
-            while job := await arun(self._next(on_loop=True)):
-                yield job
+            with self._one_loop():
+                while job := await arun(self._next(on_loop=True)):
+                    yield job
+
+    @contextlib.contextmanager
+    def _one_loop(self) -> Iterator[None]:
+        """Leaving a loop ends the consumer, so a second loop would silently find nothing."""
+        if self._was_left:
+            raise InvalidOption(ENDED)
+        try:
+            yield
+        finally:
+            self._was_left = not self._supply.stopped
 
     def __enter__(self) -> Self:
         return self

@@ -1,34 +1,28 @@
-"""Starting and stopping the handler of one queue, and waiting for several."""
+"""Starting and stopping the handler of one queue."""
 
 import asyncio
-import atexit
 import contextlib
 import inspect
-import math
 import multiprocessing
-import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
-from pbqueue.engine import calls, reading
-from pbqueue.errors import InvalidOption, ServerUnavailable, WaitTimeout
+from pbqueue.engine import calls
+from pbqueue.errors import InvalidOption
 from pbqueue.process import PerProcess, start_thread
 from pbqueue.wire.drivers import arun, run
-from pbqueue.wire.steps import Pause, Steps, Wait
+from pbqueue.wire.steps import Steps, Wait, blocked_loop
 from pbqueue.worker.executors import LoopFeed, ThreadFeed, background_loop, running_feed
 from pbqueue.worker.feed import FLUSH
 from pbqueue.worker.handler import Handler
 from pbqueue.worker.handling import HandlerFeed
-from pbqueue.worker.loop import dismiss_idle
 from pbqueue.worker.source import Source
 
 GRACE = 30.0
-EXIT_GRACE = 5.0
 Hook = Callable[[], object]
 Loop = asyncio.AbstractEventLoop
 
@@ -78,6 +72,8 @@ class Service:
         self.on_startup: list[Hook] = []
         self.on_shutdown: list[Hook] = []
         self.closed_by_user = False
+        self.attended = False
+        """Whether some caller waits for it, or holds it in a `with` block."""
 
     @property
     def feed(self) -> HandlerFeed | None:
@@ -117,16 +113,18 @@ class Service:
             return first
         if self.closed_by_user:  # while the hooks ran
             feed.stop(0)
+        self.attended = False
         source.listeners.emit("connected", source.name)
         feed.worker.attach(feed)
         return feed
 
     def stop(self, grace: float = GRACE) -> Steps[None]:
-        """A handler cannot wait for its own end, so from there another thread sees it through."""
+        """A caller whom the jobs depend on cannot wait for them, so another thread does."""
         if not (started := _running.get().get(self)):
             return
         started.feed.stop(grace)
-        if running_feed.get(None) is started.feed:
+        blocks_its_loop = started.loop is not None and started.loop is blocked_loop()
+        if running_feed.get(None) is started.feed or blocks_its_loop:
             start_thread("closing", lambda: run(self._end(started)))
         else:
             yield from self._end(started)
@@ -149,6 +147,7 @@ class Service:
 
     def __enter__(self) -> Self:
         run(self.start())
+        self.attended = True
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -156,6 +155,7 @@ class Service:
 
     async def __aenter__(self) -> Self:
         await arun(self.start(asyncio.get_running_loop()))
+        self.attended = True
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -191,100 +191,3 @@ def stop_all(services: Sequence[Service], grace: float = GRACE) -> Steps[None]:
     for started in runs.values():
         if started.feed.closed.done():
             started.feed.closed.result()
-
-
-def serve(
-    services: Sequence[Service],
-    *,
-    drain: bool = False,
-    timeout: float | None = None,
-    grace: float = GRACE,
-    loop: Loop | None = None,
-) -> Steps[None]:
-    """Work until one of the services is stopped, or with `drain` until the work runs out."""
-    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    try:
-        if not drain and any(service.closed_by_user for service in services):
-            return
-        feeds = []
-        for service in services:
-            feeds.append((yield from service.start(loop)))
-        with _stopping_on_signals(feeds, grace) if loop is None else contextlib.nullcontext():
-            try:
-                yield from _until_drained(feeds, deadline) if drain else _until_stopped(feeds)
-            except WaitTimeout:
-                grace = min(grace, 1)
-                raise
-            finally:
-                yield from stop_all(services, grace)
-    finally:
-        yield from stop_all(services, grace)
-
-
-def _until_stopped(feeds: list[HandlerFeed]) -> Steps[None]:
-    while all(feed.stop_by is None for feed in feeds):
-        yield Wait(feeds[0].closed, 0.2)
-
-
-def _until_drained(feeds: list[HandlerFeed], deadline: float) -> Steps[None]:
-    gap = 0.01
-    while all(feed.stop_by is None for feed in feeds):
-        if any(feed.count or feed.done or feed.rung for feed in feeds):
-            gap = 0.01
-        else:
-            with contextlib.suppress(ServerUnavailable):
-                if not (yield from _any_work(feeds)):
-                    return
-            gap = min(gap * 2, 1)
-        if (left := deadline - time.monotonic()) <= 0:
-            raise WaitTimeout("The queue still has tasks that are ready or running.")
-        yield Pause(min(gap, left))
-
-
-def _any_work(feeds: list[HandlerFeed]) -> Steps[bool]:
-    """Counts also what other workers run, since they may die. A paused queue has no work."""
-    for worker in {feed.worker for feed in feeds}:
-        if not worker.link.is_up:
-            return True
-        names = {feed.source.name for feed in feeds if feed.worker is worker}
-        if (yield from reading.any_work(worker.session, names, patient=False)):
-            for name in names:
-                worker.ring(name)
-            return True
-    return False
-
-
-@contextlib.contextmanager
-def _stopping_on_signals(feeds: list[HandlerFeed], grace: float) -> Iterator[None]:
-    """The first signal lets running jobs end. The second gives them back."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    graces = [grace]
-
-    def on_signal(*_: Any) -> None:
-        this_time = graces.pop() if graces else 0
-        for feed in feeds:
-            feed.stop(this_time)
-
-    previous = {one: signal.signal(one, on_signal) for one in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for one, handler in previous.items():
-            signal.signal(one, handler or signal.SIG_DFL)
-
-
-@atexit.register
-def _stop_at_exit() -> None:
-    services = running()
-    if any(service.feed and service.feed.stop_by is None for service in services):
-        print(
-            "pbqueue: the program ended, so its worker stops. To keep working, call queue.wait().",
-            file=sys.stderr,
-        )
-    for feed in filter(None, (service.feed for service in services)):
-        feed.stop(EXIT_GRACE)
-    with contextlib.suppress(Exception):
-        run(stop_all(services))
-    dismiss_idle()

@@ -20,6 +20,7 @@ from pbqueue.worker.prefetch import Prefetch, Setting
 from pbqueue.worker.source import Source
 
 ASK_AGAIN = 0.05
+ENDED = "This consumer has ended. Make another with consume()."
 
 
 class PullFeed(Feed):
@@ -40,7 +41,8 @@ class PullFeed(Feed):
 
     def accept(self, turn: Turn, grant: Grant, asked_at: float, clock: float) -> None:
         super().accept(turn, grant, asked_at, clock)
-        upkeep_may_find_more = grant.upkeep_in <= 0 or self.worker.keeper.due
+        keeper = self.worker.keeper
+        upkeep_may_find_more = grant.upkeep_in <= 0 or keeper.due or asked_at < keeper.reaps_at
         if grant.tasks:
             self.empty_at = -math.inf
         elif turn.want and grant.dry and not (upkeep_may_find_more or self.count):
@@ -78,7 +80,7 @@ class Supply:
     def add(self, source: Source) -> None:
         with self._lock:
             if self.stopped:
-                raise InvalidOption("This consumer has ended. Make another with consume().")
+                raise InvalidOption(ENDED)
             self._feeds.setdefault((source.session, source.name), PullFeed(source, self))
         self.wake()
 

@@ -43,7 +43,8 @@ class Unprintable(Exception):
         return False
 
 
-def test_whatever_a_handler_raises_fails_only_its_task(queue, kind):
+def test_whatever_a_handler_raises_fails_only_its_task(queue, kind, caplog):
+    caplog.set_level("CRITICAL", "pbqueue")  # pytest-xdist cannot pass on half a surrogate pair
     errors = [
         SystemExit(3),
         KeyboardInterrupt(),

@@ -61,7 +61,8 @@ END;
 CREATE TRIGGER settle BEFORE INSERT ON queue_reports WHEN NEW.op = $verb{settle} BEGIN
   INSERT INTO queue_reports (op, task, state, due, args)
   SELECT $verb{move}, task, iif(overruled, 'cancelled', NEW.args ->> 'state'),
-    iif(overruled, '', coalesce($after{NEW.args ->> 'wait'}, '')), NEW.args
+    iif(overruled, '', coalesce($after{NEW.args ->> 'wait'}, '')),
+    iif(overruled, json_insert(NEW.args, '$.reason', 'It was cancelled as it ran.'), NEW.args)
   FROM (
     SELECT task, cancel AND NEW.args ->> 'state' NOT IN ('succeeded', 'cancelled') AS overruled
     FROM queue_locks WHERE task = NEW.task

@@ -34,6 +34,7 @@ CREATE TRIGGER upkeep BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{upkeep
   UPDATE queue_commands SET reply = json_object(
     'clock', $clock,
     'more', $overdue,
+    'reap_at', $epoch{(SELECT max(expires) FROM queue_locks WHERE overdue)},
     'sweep_at', min(
       coalesce($epoch{(
         SELECT min($first_due{counts.queue, counts.state}) FROM queue_counts counts
