@@ -1,13 +1,13 @@
 """Checks of the server and the queue's installation, each with its fix."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from pbqueue.admin import bindings
 from pbqueue.admin.phrases import command, count, some
 from pbqueue.connection import Connection
-from pbqueue.engine import binding_sql, calls, install, reading, schema
+from pbqueue.engine import access, calls, install, reading, schema
 from pbqueue.errors import LoginError, PBQueueError, SchemaError, SettingsError, UnsupportedServer
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.session import Session
@@ -79,29 +79,48 @@ def _schema(session: Session) -> Steps[Finding]:
 
 def _indexes(session: Session) -> Steps[Finding]:
     """SQLite is asked, since a collection may list an index that was dropped behind its back."""
-    rows = yield from install.sql(session, "SELECT name FROM sqlite_schema WHERE type = 'index'")
-    present = {name for (name,) in rows}
-    statements = [index for wanted in schema.collections() for index in wanted.get("indexes", [])]
-    by_name = {re.findall(r"INDEX (\w+)", statement)[0]: statement for statement in statements}
-    if missing := [name for name in by_name if name not in present]:
-        fix = f"{IMPORT} If that changes nothing, run this SQL: {by_name[missing[0]]}"
-        return Finding("indexes", "problem", f"Missing: {some(missing)}.", fix)
-    return Finding("indexes", "ok", f"All {len(by_name)} are there.")
+    if missing := (yield from install.missing_indexes(session)):
+        return Finding("indexes", "problem", f"Missing: {some(list(missing))}.", IMPORT)
+    return Finding("indexes", "ok", f"All {len(schema.indexes())} are there.")
 
 
 def _bindings(session: Session) -> Steps[Finding]:
-    present = yield from install.names_of(session, "trigger")
-    bindings = (yield from calls.query(session, "catalog"))["bindings"]
-    for queue, collection_id, name, spec in bindings:
-        if name is None:
-            message = f"{queue} is bound to {spec['collection']}, which was deleted."
-            fix = f"Run {command('unbind', queue, spec['collection'])}."
-            return Finding("bindings", "warning", message, fix)
-        if {binding_sql.trigger_name(queue, collection_id, on) for on in spec["on"]} - present:
-            message = f"Changes to {name} do not reach {queue}: the binding's triggers are gone."
-            fix = f"Run {command('bind', queue, name)} again, with its options."
-            return Finding("bindings", "problem", message, fix)
-    return Finding("bindings", "ok", f"{count(len(bindings), 'binding')}, none broken.")
+    if faults := (yield from bindings.faults(session)):
+        worst = next((fault for fault in faults if fault.level == "problem"), faults[0])
+        return Finding("bindings", worst.level, worst.message, worst.fix)
+    bound = (yield from calls.query(session, "catalog"))["bindings"]
+    return Finding("bindings", "ok", f"{count(len(bound), 'binding')}, none broken.")
+
+
+def _user_pushes(session: Session) -> Steps[Finding]:
+    """The rule travels with a copy of the collections, and the settings behind it do not."""
+    settings = (yield from calls.query(session, "catalog"))["settings"]
+    allowed = {name for name, (_, _, _, _, cap, *_) in settings.items() if cap}
+    rule = (yield from access.collection(session, calls.STATUS))["createRule"]
+    marked = yield from install.sql(session, "SELECT queue FROM queue_counts WHERE state = 'open'")
+    said = f"Users may push to {some(sorted(allowed)) or 'no queue'}"
+    if rule == access.create_rule(settings) and allowed == {name for (name,) in marked}:
+        return Finding("user pushes", "ok", f"{said}.")
+    message = f"{said}, but the create rule of {calls.STATUS} disagrees."
+    fix = "Run `pbqueue allow-users` for each queue that is open, or `pbqueue forbid-users`."
+    return Finding("user pushes", "warning", message, fix)
+
+
+def _relations(session: Session) -> Steps[Finding]:
+    """The engine deletes in SQL, so PocketBase does not clear what points at the record."""
+    live = yield from install.live_collections(session)
+    ours = {collection["id"] for collection in schema.installed(live)}
+    fields = [
+        f"{collection['name']}.{field['name']}"
+        for collection in live
+        if collection["id"] not in ours and collection["type"] != "view"
+        for field in collection["fields"]
+        if field.get("collectionId") in ours
+    ]
+    if not fields:
+        return Finding("relations", "ok", "None of your app's points at the queue's records.")
+    message = f"Once the queue deletes what {some(fields)} points at, that record cannot be saved."
+    return Finding("relations", "warning", message, "Keep the task's id in a text field instead.")
 
 
 def _request_log(session: Session) -> Steps[Finding]:
@@ -178,6 +197,8 @@ _SUPERUSER_CHECKS: dict[str, Callable[[Session], Steps[Finding]]] = {
     "schema": _schema,
     "indexes": _indexes,
     "bindings": _bindings,
+    "user pushes": _user_pushes,
+    "relations": _relations,
     "request log": _request_log,
     "rate limits": _rate_limits,
 }

@@ -1,13 +1,14 @@
-"""Why a queue is not moving, in one sentence."""
+"""Why a queue is not moving, in a sentence, and what is wrong with its bindings."""
 
 from datetime import UTC, datetime
 
 from pbqueue import options
+from pbqueue.admin import bindings
 from pbqueue.admin.phrases import clock, command, count, some, span
 from pbqueue.connection import Connection
 from pbqueue.engine import calls, reading
 from pbqueue.errors import SchemaError
-from pbqueue.task import QueueInfo, State, Status, WorkerInfo
+from pbqueue.task import HeldTask, QueueInfo, State, Status, WorkerInfo
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
@@ -29,7 +30,7 @@ def why(connection: Connection, queue: str) -> Steps[str]:
     if name in known or any(name in worker.queues for worker in workers):
         return (yield from explain(session, known.get(name, QueueInfo(name)), workers, now))
     others = f"; the queues are {some(list(known), 10)}" if known else ""
-    return f"{name} has never had a task{others}."
+    return f"{name} has never had a task{others}.{(yield from _broken_bindings(session, name))}"
 
 
 def explain(
@@ -37,7 +38,13 @@ def explain(
 ) -> Steps[str]:
     """`why`, for a caller who has read the queues and all workers. `now` is the server's time."""
     case = _Case(session, info, workers, now or datetime.now(UTC))
-    return f"{info.queue} {(yield from case.verdict())}."
+    verdict = yield from case.verdict()
+    return f"{info.queue} {verdict}.{(yield from _broken_bindings(session, info.queue))}"
+
+
+def _broken_bindings(session: Session, queue: str) -> Steps[str]:
+    faults = yield from bindings.faults(session)
+    return "".join(f" {fault.message} {fault.fix}" for fault in faults if fault.queue == queue)
 
 
 class _Case:
@@ -51,6 +58,10 @@ class _Case:
         self._crew = [worker for worker in self._known if worker.alive]
         held = (task for worker in workers for task in worker.held if task.queue == info.queue)
         self._held = sorted(held, key=lambda task: task.since)
+        self._process = {
+            task.id: f"{worker.host} pid {worker.pid}" for worker in workers for task in worker.held
+        }
+        self._stopping: set[str] = set()
 
     def verdict(self) -> Steps[str]:
         info = self._info
@@ -60,7 +71,11 @@ class _Case:
             return f"is paused{until}, with {ready}: {command('resume', info.queue)} ends the pause"
         if (info.ready or info.running) and not self._crew:
             return (yield from self._unattended())
-        return self._queued_up() if info.ready else (yield from self._nothing_ready())
+        holdups = yield from calls.query(self._session, "holdups", info.queue)
+        self._stopping = set(holdups["stopping"])
+        if info.ready:
+            return self._queued_up(throttled=bool(holdups["throttled"]))
+        return (yield from self._nothing_ready())
 
     def _unattended(self) -> Steps[str]:
         """A worker that said goodbye leaves no trace but the minutes in which it did something."""
@@ -71,20 +86,21 @@ class _Case:
         stranded = count(self._info.ready + self._info.running, "task")
         return f"{lack}, with {stranded} to run: start one with `pbqueue worker MODULE`"
 
-    def _queued_up(self) -> str:
+    def _queued_up(self, *, throttled: bool) -> str:
         info, workers = self._info, count(len(self._crew), "worker")
         backlog = f"{count(info.ready, 'ready task')}, the oldest for {span(info.oldest_ready)}"
         if info.max_running and info.running >= info.max_running:
             return (
                 f"is at its limit of max_running={info.max_running}, held by {self._holders()}, "
-                f"with {backlog}: cancel a task, or raise the limit with `pbqueue configure`"
+                f"with {backlog}: {self._to_free_one()}, "
+                "or raise the limit with `pbqueue configure`"
             )
         if info.running >= sum(worker.queues[info.queue] for worker in self._crew):
             full = f"has every slot of its {workers} held by {self._holders()}, with {backlog}"
             if self._held and self._since(self._held[0].since) > NOTICE_AFTER:
-                return f"{full}: cancel a task, or add workers or concurrency"
+                return f"{full}: {self._to_free_one()}, or add workers or concurrency"
             return f"is moving, but {full}: add workers or concurrency"
-        if info.rate:
+        if throttled:
             return (
                 f"is rate-limited to {info.rate}, with {backlog}: "
                 "wait, or raise the rate with `pbqueue configure`"
@@ -127,8 +143,17 @@ class _Case:
         return f"{'a retry' if task.attempts else 'the first'} is due {when}{alone}"
 
     def _holders(self) -> str:
-        named = [f"{task.id} (for {span(self._since(task.since))})" for task in self._held]
-        return some(named) or "a worker that is gone"
+        return some([self._holder(task) for task in self._held]) or "a worker that is gone"
+
+    def _holder(self, task: HeldTask) -> str:
+        note = f"for {span(self._since(task.since))}"
+        if task.id in self._stopping:
+            note += f"; cancelled, but its handler in {self._process[task.id]} has not stopped"
+        return f"{task.id} ({note})"
+
+    def _to_free_one(self) -> str:
+        deaf = [self._process[task.id] for task in self._held if task.id in self._stopping]
+        return f"restart {deaf[0]}" if deaf else "cancel a task"
 
     def _since(self, moment: datetime) -> float:
         return (self._now - moment).total_seconds()

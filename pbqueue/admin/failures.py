@@ -28,6 +28,8 @@ _VARYING = re.compile(
     """,
     re.VERBOSE,
 )
+# In a JSON error, such as PocketBase's, the keys and the message are the cause, not values.
+_JSON_WORDS = re.compile(r'"(message)": ?"((?:\\.|[^\\"])*)"?|"([A-Za-z_]\w*)": ?')
 _DIGITS = re.compile(r"\d+")
 _LISTS = re.compile(r"\*(?:[,:]? ?\*)+")
 
@@ -58,7 +60,8 @@ def pattern_of(reason: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _without_values(message: str) -> str:
-    return _LISTS.sub("*", _VARYING.sub("*", message))
+    unquoted = _JSON_WORDS.sub(r"\1\3: \2", message)
+    return _LISTS.sub("*", _VARYING.sub("*", unquoted))
 
 
 @blocking

@@ -10,6 +10,8 @@ from pbqueue.wire.session import Session, segment
 from pbqueue.wire.steps import Steps
 
 OWNER_RULE = '@request.auth.id != "" && owner = @request.auth.id'
+# Only the engine makes this record, so a server that lacks the engine refuses users' pushes.
+_IS_OPEN = '@collection.queue_counts.state ?= "open" && @collection.queue_counts.queue ?= queue'
 
 
 def collection(session: Session, name: str) -> Steps[dict[str, Any]]:
@@ -66,20 +68,21 @@ def allow_users(session: Session, queue: str, users: str, cap: int | None) -> St
     # Another process may open another queue meanwhile, so look again after each change.
     while True:
         live = (yield from collection(session, STATUS))["createRule"]
-        rule = _create_rule((yield from calls.query(session, "catalog"))["settings"])
+        rule = create_rule((yield from calls.query(session, "catalog"))["settings"])
         if rule == live:
             return
         yield from set_rules(session, STATUS, {"createRule": rule})
 
 
-def _create_rule(settings: dict[str, list[Any]]) -> str | None:
+def create_rule(settings: dict[str, list[Any]]) -> str | None:
     """The server picks the id: a chosen one could stand in the way of another task's."""
     queues = " || ".join(
         f'(queue = "{_escaped(name)}" && @request.auth.collectionId = "{_escaped(members)}")'
         for name, (_, _, _, members, cap, *_) in settings.items()
         if cap
     )
-    return f"{OWNER_RULE} && @request.body.id:isset = false && ({queues})" if queues else None
+    rule = f"{OWNER_RULE} && @request.body.id:isset = false && ({queues}) && {_IS_OPEN}"
+    return rule if queues else None
 
 
 def _escaped(name: str) -> str:

@@ -1,7 +1,8 @@
 """A binding, and the SQL of its triggers on one of the user's collections.
 
-The triggers name only `id` and the watched fields, and write only to a private table, so the
-user's writes work whatever becomes of the queue's collections. Upkeep turns the rows into tasks.
+The triggers depend on no field but `id`, and write only to private tables. So the user's writes
+and schema edits work whatever becomes of the fields or of the queue's collections. Upkeep turns
+the rows into tasks.
 """
 
 import hashlib
@@ -17,7 +18,12 @@ from pbqueue.wire.session import dump
 # A collection's id differs between servers, so the SQL has blanks for it and for the table.
 ID_AS_HEX, TABLE = "<id>", "<table>"
 
-_EVENTS = {"create": ("INSERT", "NEW"), "update": ("UPDATE", "NEW"), "delete": ("DELETE", "OLD")}
+_EVENTS = {
+    "create": ("AFTER INSERT", "NEW"),
+    "update": ("AFTER UPDATE", "NEW"),
+    "delete": ("BEFORE DELETE", "OLD"),  # while the owner can still be read
+}
+_NOTE = "note"  # the trigger that keeps the watched fields' old values
 _COLLECTION = f"CAST(x'{ID_AS_HEX}' AS TEXT)"
 _ENQUEUE = "INSERT INTO _queue_inbox (queue, collection, record, action, owner)"
 
@@ -72,22 +78,39 @@ class Binding(NamedTuple):
 
     def _trigger(self, action: str) -> str:
         event, row = _EVENTS[action]
-        when, owner = "", "NULL"
-        if action == "update" and self.changed:
-            # PocketBase writes every column on every update, so `UPDATE OF` would always fire.
-            differs = " OR ".join(f"OLD.`{name}` IS NOT NEW.`{name}`" for name in self.changed)
-            when = f"WHEN {_null_once_deleted(differs, self.changed, 'OLD', 'NEW')} "
-        if self.owner:
-            owner = _null_once_deleted(f"{row}.`{self.owner}`", [self.owner], row)
-        return (
-            f"CREATE TRIGGER {_trigger_name(self.queue, action)} AFTER {event} ON `{TABLE}` "
-            f"{when}BEGIN {_ENQUEUE} VALUES "
-            f"({_text(self.queue)}, {_COLLECTION}, {row}.id, '{action}', {owner}); END;"
+        name = _trigger_name(self.queue, action)
+        owner = _by_name(f"`{self.owner}`", [self.owner], row, "NULL") if self.owner else "NULL"
+        enqueue = (
+            f"{_ENQUEUE} SELECT {_text(self.queue)}, {_COLLECTION}, {row}.id, '{action}', {owner}"
         )
+        if action != "update":
+            return _create(name, event, enqueue)
+        if not self.changed:
+            return _create(name, event, f"{enqueue} WHERE NOT {_converting(name)}")
+        # PocketBase writes every column on every update, so `UPDATE OF` would always fire.
+        key = _text(digest(self.queue))
+        note = f"_queue_watched WHERE binding = {key} AND record = OLD.id"
+        differs = f"{self._watched('NEW')} IS NOT (SELECT fields FROM {note})"
+        return _create(
+            _trigger_name(self.queue, _NOTE),
+            "BEFORE UPDATE",
+            f"DELETE FROM {note}",
+            f"INSERT INTO _queue_watched VALUES ({key}, OLD.id, {self._watched('OLD')})",
+        ) + _create(
+            name,
+            event,
+            f"{enqueue} WHERE iif({differs}, NOT {_converting(name)}, 0)",
+            f"DELETE FROM {note}",
+        )
+
+    def _watched(self, row: str) -> str:
+        """A field that is gone never reads the same twice, so no change goes unnoticed."""
+        values = "||','||".join(f"quote(`{name}`)" for name in self.changed)
+        return _by_name(values, self.changed, row, "random()")
 
 
 def removal(queue: str) -> str:
-    drops = (f"DROP TRIGGER IF EXISTS {_trigger_name(queue, action)};" for action in _EVENTS)
+    drops = (f"DROP TRIGGER IF EXISTS {_trigger_name(queue, one)};" for one in (*_EVENTS, _NOTE))
     return "".join(drops) + (
         f"DELETE FROM _queue_bindings WHERE queue = {_text(queue)} AND collection = {_COLLECTION};"
     )
@@ -110,18 +133,37 @@ def _trigger_name(queue: str, action: str) -> str:
     return f"{BINDING_PREFIX}{digest(queue)}_{ID_AS_HEX}_{action}"
 
 
-def _null_once_deleted(expression: str, fields: list[str], *rows: str) -> str:
-    """SQLite refuses to drop a column if a trigger would then name something unknown.
+def _create(name: str, event: str, *statements: str) -> str:
+    return f"CREATE TRIGGER {name} {event} ON `{TABLE}` BEGIN {'; '.join(statements)}; END;"
 
-    It looks a name up from the inside out: in the trigger's row, then in these stand-ins.
+
+def _by_name(expression: str, fields: list[str], row: str, if_gone: str) -> str:
+    """Read the stored record in a way that no change of its columns can break.
+
+    SQLite carries a rename into `NEW.field`, and then refuses to drop that column. It leaves a
+    name alone that comes through `*`, and looks for one that is gone in the outer stand-ins.
     """
-    nulls = ", ".join(f"NULL AS `{name}`" for name in fields)
-    stand_ins = ", ".join(f"(SELECT {nulls}) {row}" for row in rows)
-    return f"(SELECT (SELECT {expression}) FROM {stand_ins})"
+    record = f"SELECT * FROM `{TABLE}` WHERE id = {row}.id"
+    stand_ins = ", ".join(f"{if_gone} `{name}`" for name in fields)
+    return f"(SELECT (SELECT {expression} FROM ({record})) FROM (SELECT {stand_ins}))"
+
+
+def _converting(trigger: str) -> str:
+    """Whether PocketBase is rewriting every record, to make a field single or multiple.
+
+    For that long it drops all views, and keeps the old column under a name that starts with `_`.
+    """
+    table = f"SELECT tbl_name FROM sqlite_master WHERE name = '{trigger}'"
+    return (
+        "iif(EXISTS (SELECT 1 FROM sqlite_master WHERE type = 'view'), 0, "
+        f"EXISTS (SELECT 1 FROM sqlite_master WHERE name = ({table}) AND instr(sql, '\"_')))"
+    )
 
 
 def _text(value: str) -> str:
-    """As hex, since PocketBase rewrites some brackets even inside SQL strings."""
+    """As hex unless it is plain, since PocketBase rewrites some brackets even inside strings."""
+    if re.fullmatch(r'([\w ,:.\-"\]}]|[\[{]["\]])*', value, re.ASCII):
+        return f"'{value}'"
     return f"CAST(x'{value.encode().hex()}' AS TEXT)"
 
 

@@ -11,6 +11,7 @@ from pbqueue.wire.steps import Steps
 
 SLOW = 600  # seconds for a request that may index millions of rows
 ACCOUNTS, ACCOUNTS_ID = "queue_accounts", "pbq_accounts"
+IN_RULE = r"@collection\.(\w+)|(\w+)_via_"  # the ways in which an API rule names a collection
 
 
 def sql(session: Session, statements: str) -> Steps[list[list[Any]]]:
@@ -78,14 +79,22 @@ def _plan(session: Session, build: Build) -> Steps[_Plan]:
     changed = schema.changes(live)
     existing = {collection["name"] for collection in live}
     lines = [f"{'update' if c['name'] in existing else 'create'} {c['name']}" for c in changed]
+    # A collection goes on listing an index that was dropped in SQL, so an import would skip it.
+    dropped = {} if changed else (yield from missing_indexes(session))
+    lines += (f"restore the index {name}" for name in dropped)
     ours = {name for name in present if not name.startswith(BINDING_PREFIX)}
     if active == build.id and ours == build.names:
-        return _Plan(lines, changed, [])
+        return _Plan(lines, changed, [*dropped.values()])
     lines.append(f"{'replace' if ours else 'install'} the engine's triggers")
     # An upgrade finds every row in order, and recounting would hold up the writer.
     switch = build.switch + ("" if build.rows.keys() <= ours else build.adopt)
     statements = [*build.preparation, switch, *_drops("TRIGGER", ours - build.names)]
-    return _Plan(lines, changed, statements)
+    return _Plan(lines, changed, [*dropped.values(), *statements])
+
+
+def missing_indexes(session: Session) -> Steps[dict[str, str]]:
+    rows = yield from sql(session, "SELECT name FROM sqlite_schema WHERE type = 'index'")
+    return {name: index for name, index in schema.indexes().items() if [name] not in rows}
 
 
 def _carry_out(session: Session, plan: _Plan) -> Steps[None]:
@@ -151,6 +160,12 @@ def uninstall(session: Session) -> Steps[list[str]]:
     return [collection["name"] for collection in ours]
 
 
+def applied_migrations(session: Session) -> Steps[list[str]]:
+    """The files of pbqueue's that this server has run, and so will not run again."""
+    query = "SELECT file FROM _migrations WHERE file GLOB '*_pbqueue_*.js' ORDER BY file"
+    return [file for (file,) in (yield from sql(session, query))]
+
+
 def _removal(collection: schema.Collection) -> str:
     """In SQL, since the API makes automigrate write files that fail on a fresh server."""
     kind, name = "VIEW" if collection["type"] == "view" else "TABLE", collection["name"]
@@ -171,11 +186,22 @@ def empty(session: Session) -> Steps[None]:
 
 def _refuse_if_needed(live: list[schema.Collection], ours: list[schema.Collection]) -> None:
     for other in (collection for collection in live if collection not in ours):
-        targets = {field.get("collectionId") for field in other["fields"]}
-        words = re.findall(r"\w+", other.get("viewQuery", "").lower())
-        for collection in ours:
-            if collection["id"] in targets or collection["name"].lower() in words:
-                raise SchemaError(
-                    f"Your collection {other['name']} refers to {collection['name']}. "
-                    "Remove that reference first. Nothing was changed."
-                )
+        for place, names in _references(other).items():
+            for collection in ours:
+                if names & {collection["id"].lower(), collection["name"].lower()}:
+                    raise SchemaError(
+                        f"Your collection {other['name']} refers to {collection['name']} in "
+                        f"{place}. Remove that reference first. Nothing was changed."
+                    )
+
+
+def _references(collection: schema.Collection) -> dict[str, set[str]]:
+    """The names and ids of the collections that each part of this one may need."""
+    rules = [rule for key, rule in collection.items() if key.endswith("Rule")]
+    rules.append(collection.get("mfa", {}).get("rule"))
+    in_rules = re.findall(IN_RULE, " ".join(filter(None, rules)).lower())
+    return {
+        "a relation": {field.get("collectionId", "").lower() for field in collection["fields"]},
+        "its query": set(re.findall(r"\w+", collection.get("viewQuery", "").lower())),
+        "an API rule": set(map("".join, in_rules)),
+    }

@@ -35,9 +35,30 @@ function uninstall(app) {
   if (ours.some((old) => old.name === "queue_tasks") && app.countRecords("queue_tasks") > 0) {
     throw new Error("The queue still holds tasks. Delete them with `pbqueue purge` first.");
   }
+  if (app.hasTable("_queue_inbox") && column(app, "SELECT id AS value FROM _queue_inbox LIMIT 1").length) {
+    throw new Error(
+      "The queue still holds tasks, from changes to bound records. " +
+        "Run `pbqueue maintain`, then delete them with `pbqueue purge`.",
+    );
+  }
+  live.filter((other) => !ours.includes(other)).forEach((other) => refuseRules(other, ours));
   drop(app, "TRIGGER", namesOf(app, "trigger"));
   ours.forEach((old) => app.delete(app.findCollectionByNameOrId(old.id)));
   drop(app, "TABLE", namesOf(app, "table"));
+}
+
+// PocketBase guards relations and views, but lets a rule lose the collection that it names.
+function refuseRules(other, ours) {
+  const rules = Object.keys(other).filter((key) => key.endsWith("Rule")).map((key) => other[key]);
+  const text = rules.concat(other.mfa ? other.mfa.rule : "").join(" ").toLowerCase();
+  for (const found of text.matchAll(new RegExp(ENGINE.inRule, "g"))) {
+    const needed = ours.find((old) => [old.id, old.name].includes(found[1] || found[2]));
+    if (needed) {
+      throw new Error(
+        `Your collection ${other.name} refers to ${needed.name} in an API rule. Remove that reference first.`,
+      );
+    }
+  }
 }
 
 // The collections to import. The user's own fields, indexes and rules stay as they are.

@@ -23,11 +23,12 @@ def write(dir: Path, *, enable_batch: bool = False) -> Path:
         "prefix": triggers.PREFIX,
         "bindingPrefix": triggers.BINDING_PREFIX,
         "accountsId": install.ACCOUNTS_ID,
+        "inRule": install.IN_RULE,
         "telltale": {name: sorted(fields) for name, fields in schema.TELLTALE.items()},
         "collections": schema.collections(),
         "rowTriggers": list(build.rows),
         "triggers": sorted(build.names),
-        "statements": [*build.preparation, build.switch],
+        "statements": [*schema.indexes().values(), *build.preparation, build.switch],
         "adopt": build.adopt,
     }
     steps = (files(__package__) / "migration.js").read_text("utf-8")

@@ -28,6 +28,15 @@ def collections() -> list[Collection]:
     return found
 
 
+def indexes() -> dict[str, str]:
+    """By name, the statement that makes each index unless it is there."""
+    return {
+        _index_name(index): index.replace("INDEX", "INDEX IF NOT EXISTS", 1) + ";"
+        for collection in collections()
+        for index in collection.get("indexes", [])
+    }
+
+
 def changes(live: list[Collection]) -> list[Collection]:
     """The collections to import. The user's own fields, indexes and rules stay as they are."""
     by_name = {collection["name"].lower(): collection for collection in live}

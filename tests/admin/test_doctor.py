@@ -37,7 +37,7 @@ def test_each_fix_mends_its_fault(own_server, own_api):
     own_api.sql("DROP INDEX queue_tasks_ready")
     finding = complaints(connection)["indexes"]
     assert finding.message == "Missing: queue_tasks_ready."
-    own_api.sql(finding.fix.partition("SQL: ")[2])
+    assert connection.import_schema() == ["restore the index queue_tasks_ready"]
     assert complaints(connection) == {}
 
     for (name,) in own_api.sql("SELECT name FROM sqlite_schema WHERE type = 'trigger'"):
@@ -55,6 +55,10 @@ def test_each_fix_mends_its_fault(own_server, own_api):
     assert "`pbqueue bind jobs uploads`" in complaints(connection)["bindings"].fix
     queue.bind("uploads")
     assert complaints(connection) == {}
+    tasks = own_api.ok("GET", "/collections/queue_tasks")["id"]
+    job = {"name": "job", "type": "relation", "collectionId": tasks}
+    own_api.ok("PATCH", "/collections/uploads", {"fields": [job]})
+    assert "uploads.job" in complaints(connection)["relations"].message
     own_api.ok("DELETE", "/collections/uploads")
     assert complaints(connection)["bindings"].fix == "Run `pbqueue unbind jobs uploads`."
     queue.unbind("uploads")

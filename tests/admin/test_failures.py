@@ -19,6 +19,13 @@ from pbqueue import Fail, admin
         ("missing [*]", ["missing [1, 2, 3]", "missing ['a']"]),
         ("S3Error: gone", ["S3Error: gone\n\nTraceback 1", "S3Error: gone\n\nTraceback 2"]),
         ("unauthenticated and/or late", ["unauthenticated and/or late"]),
+        (
+            "refused: {data: {},message: No access to * here,status: *}",
+            [
+                f'refused: {{"data":{{}},"message":"No access to {n} here","status":403}}'
+                for n in (1, 22)
+            ],
+        ),
         ("(no reason)", ["", " \n"]),
     ],
 )

@@ -70,6 +70,11 @@ def test_busy_slots_are_named_by_the_tasks_that_hold_them(connection, queue, stu
     stuck(concurrency=1)
     assert f"every slot of its 1 worker held by {first.id}" in admin.why(connection, "jobs")
     assert a_minute_later(connection).endswith("cancel a task, or add workers or concurrency.")
+    first.cancel()
+    (worker,) = connection.workers()
+    said = a_minute_later(connection)
+    assert f"its handler in {worker.host} pid {worker.pid} has not stopped" in said
+    assert "cancel a task" not in said
 
 
 def test_max_running_is_named_with_the_task_that_holds_it(connection, queue, stuck):
@@ -95,6 +100,7 @@ def test_a_group_is_explained_by_its_running_head(connection, queue, stuck):
 
 
 def test_a_worker_that_died_without_a_word_is_named_by_host_and_pid(connection, queue, api):
+    queue.configure(rate="1000/s")  # which is not used up, and so not to blame
     queue.push(1)
     info = '{"host": "box", "pid": 7, "queues": {"jobs": 2}}'
     api.sql(f"INSERT INTO _queue_workers VALUES ('w', 0, unixepoch() - 20, '{info}')")

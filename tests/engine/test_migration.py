@@ -70,6 +70,15 @@ def test_a_migration_installs_upgrades_and_reverts(host, folder, monkeypatch):
     assert host.engine.states(task) == ["running"]
     host.engine.ack(job)
 
+    host.sql("INSERT INTO _queue_inbox (queue, collection, record, action) VALUES (1, 2, 3, 4)")
+    assert "changes to bound records" in migrate(host, "down", "2")
+    host.server.start()
+    host.sql("DELETE FROM _queue_inbox")
+    host.change("users", listRule="@collection.queue_status.owner ?= id")
+    assert "users refers to queue_status in an API rule" in migrate(host, "down", "2")
+    host.server.start()
+    host.change("users", listRule=None)
+
     assert migrate(host, "down", "2").count("Reverted") == 2
     for path in folder.iterdir():
         path.unlink()

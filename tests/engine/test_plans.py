@@ -13,7 +13,7 @@ from support.engine import Engine
 # Those that grow only with the number of queues, of workers or of running tasks, and subqueries.
 SMALL = {
     *("counts", "queue_counts", "_queue_settings", "mine", "_queue_rings", "_queue_schedules"),
-    *("_queue_subscriptions", "_queue_bindings", "bound", "_collections"),
+    *("_queue_subscriptions", "_queue_bindings", "bound", "_collections", "sqlite_schema"),
     *("queue_locks", "queue_exchanges", "_queue_workers", "known"),
     *("asked", "copy", "head", "held", "levels", "shown"),
 }

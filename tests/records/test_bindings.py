@@ -4,6 +4,7 @@ import queue as queues
 import pytest
 
 from pbqueue import InvalidOption, LocalServer, Queue, RecordEvent
+from pbqueue.admin import why
 from pbqueue.server import find_binary
 from support import Api
 
@@ -116,41 +117,63 @@ def test_unbind_leaves_the_tasks_and_no_other_trace(events, uploads, api):
     assert api.sql(TRACES) == api.sql("SELECT * FROM _queue_bindings") == []
 
 
-def test_a_binding_follows_renames(events, uploads, api, change_fields, ada):
-    events.bind("uploads", on=["update"], changed=["title"], owner="owner")
+def test_a_binding_follows_the_rename_of_its_collection(events, uploads, api, ada):
+    events.bind("uploads", on=["update", "delete"], changed=["title"], owner="owner")
     record = api.create("uploads", owner=ada.id)
-    assert change_fields("uploads", title={"name": "head"}, owner={"name": "user"}).is_success
     api.ok("PATCH", "/collections/uploads", {"name": "files"})
     update(api, record, "files", text="unwatched")
-    update(api, record, "files", head="new")
-    (task,) = events.tasks()
-    assert task.task == RecordEvent("files", record["id"], "update")
-    assert len(ada.records("queue_status")) == 1
+    update(api, record, "files", title="new")
+    api.ok("DELETE", f"/collections/files/records/{record['id']}")
+    assert [task.task for task in events.tasks()] == [
+        RecordEvent("files", record["id"], action) for action in ("update", "delete")
+    ]
+    assert len(ada.records("queue_status")) == 2
     assert events.unbind("files")
-    assert api.sql(TRACES) == []
+    assert api.sql(TRACES) == api.sql("SELECT * FROM _queue_watched") == []
 
 
-def test_bound_fields_can_be_deleted(events, uploads, api, change_fields):
-    events.bind("uploads", on=ALL, changed=["title", "text"], owner="owner")
-    assert change_fields("uploads", drop=["title", "owner"]).is_success
-    record = api.create("uploads")
-    update(api, record, runs=1)
-    update(api, record, text="still watched")
-    assert taken(events) == [("create", record["id"]), ("update", record["id"])]
-    assert api.records("queue_status") == []
-
-
-@pytest.mark.parametrize("change", [{"drop": ["user"]}, {"user": {"maxSelect": 5}}])
-def test_a_change_that_sqlite_refuses_does_no_harm_and_passes_after_unbind(
-    change, events, uploads, api, change_fields, ada
+def test_bound_fields_can_be_renamed_and_deleted_and_then_every_update_counts(
+    events, uploads, api, change_fields, ada, connection
 ):
-    events.bind("uploads", owner="owner")
-    change_fields("uploads", owner={"name": "user"})
-    assert "error in trigger _queue_bound_" in change_fields("uploads", **change).text
-    assert api.create("uploads", user=ada.id)["user"] == ada.id
-    assert events.size() == 1
-    events.unbind("uploads")
-    assert change_fields("uploads", **change).is_success
+    events.bind("uploads", on=ALL, changed=["title", "text"], owner="owner")
+    assert change_fields("uploads", title={"name": "head"}, owner={"name": "user"}).is_success
+    record = api.create("uploads", user=ada.id)
+    update(api, record, head="new")
+    assert change_fields("uploads", drop=["head", "user"]).is_success
+    update(api, record, runs=1)
+    assert [action for action, _ in taken(events)] == ["create", "update", "update"]
+    assert api.records("queue_status") == []
+    said = why(connection, "events")
+    assert "Every update of uploads reaches events: it has no field title now." in said
+    assert "have no owner" in said
+
+
+@pytest.mark.parametrize("changed", [["owner"], []])
+def test_switching_a_bound_field_between_single_and_multiple_changes_no_record(
+    changed, events, uploads, api, change_fields, ada, bob
+):
+    record = api.create("uploads", owner=ada.id)
+    events.bind("uploads", on=ALL, changed=changed, owner="owner")
+    assert change_fields("uploads", owner={"maxSelect": 5}).is_success
+    assert change_fields("uploads", owner={"maxSelect": 1}).is_success
+    assert taken(events) == []
+    update(api, record, owner=bob.id)
+    assert taken(events) == [("update", record["id"])]
+    assert len(bob.records("queue_status")) == 1
+
+
+def test_a_task_is_as_old_as_the_change_behind_it(events, uploads, api):
+    events.bind("uploads")
+    api.create("uploads")
+    api.sql("UPDATE _queue_inbox SET created = strftime('%Y-%m-%d %H:%M:%fZ', created, '-1 hour')")
+    assert 3600 <= events.stats().oldest_ready < 7200
+
+
+def test_a_recreated_collection_is_named_as_unbound(events, uploads, api, connection):
+    events.bind("uploads")
+    api.ok("DELETE", "/collections/uploads")
+    api.ok("POST", "/collections", {"id": uploads["id"], "name": "uploads"})
+    assert "Changes to uploads do not reach events" in why(connection, "events")
 
 
 def test_a_bound_collection_can_be_deleted_and_its_binding_removed(events, uploads, api):

@@ -69,7 +69,8 @@ def test_a_migration_binds_on_a_fresh_server_and_can_be_undone(migrations):
 
     pbqueue("import-schema --migration", migrations)
     line = "bind events notes --on create,update --changed title --owner owner --backfill"
-    assert pbqueue(f"{line} --migration", migrations) == pbqueue(f"{line} --migration", migrations)
+    assert pbqueue(f"{line} --migration", migrations).startswith("Wrote")
+    assert pbqueue(f"{line} --migration", migrations).startswith("Nothing was written")
     pbqueue("bind gone notes --migration", migrations)
     pbqueue("unbind gone notes --migration", migrations)
 
@@ -88,7 +89,7 @@ def test_a_migration_binds_on_a_fresh_server_and_can_be_undone(migrations):
         assert "owner = " in api.ok("GET", "/collections/queue_status")["listRule"]
 
         migrated = triggers()
-        events.bind("notes", on=["create", "update"])
+        events.bind("notes", on=["create", "update"], changed=["text"])
         assert triggers() == migrated
 
         down = [find_binary(), "migrate", "down", "3", "--dir", data]

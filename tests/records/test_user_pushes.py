@@ -5,6 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from pbqueue import InvalidOption, Queue
+from pbqueue.admin import doctor
 
 STATUS = "/collections/queue_status/records"
 
@@ -131,6 +132,21 @@ def test_forbidding_closes_one_queue_and_at_last_the_rule(queue, ada, api):
     other.forbid_users()
     assert api.ok("GET", "/collections/queue_status")["createRule"] is None
     assert queue.size() == 1
+
+
+def test_a_rule_that_came_without_the_engine_admits_nobody(queue, ada, api, connection):
+    def verdict():
+        return next(one.level for one in doctor(connection) if one.check == "user pushes")
+
+    queue.allow_users()
+    assert (verdict(), api.records("queue_stats")) == ("ok", [])
+    ((name,),) = api.sql("SELECT name FROM sqlite_schema WHERE name GLOB '_queue_user_push*'")
+    api.sql(f"DROP TRIGGER {name}; DELETE FROM _queue_settings; DELETE FROM queue_counts")
+    refused = push(ada, state="succeeded")
+    connection.import_schema()
+    assert (refused.status_code, api.records("queue_status"), verdict()) == (400, [], "warning")
+    queue.allow_users()
+    assert push(ada).is_success
 
 
 def test_a_bad_payload_fails_alone_and_breaks_no_list(ada, api, connection):

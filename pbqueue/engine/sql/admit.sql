@@ -58,7 +58,8 @@ CREATE TRIGGER tick BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{tick} BE
   SELECT RAISE(IGNORE);
 END;
 
--- Store one task, unless an unfinished one has its key. `args` holds its options.
+-- Store one task, unless an unfinished one has its key. `args` holds its options, and
+-- for a change to a bound record, `since` when it has waited.
 CREATE TRIGGER admit BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{admit} BEGIN
   -- With no worker up, the key may still be held by a task that will never run.
   $expire{NEW.args ->> 'key' NOT NULL AND id = $key_holder{NEW.args ->> 'key'}};
@@ -94,9 +95,9 @@ CREATE TRIGGER admit BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{admit} 
     coalesce(NEW.args ->> 'group', ''),
     coalesce(NEW.args ->> 'after', ''),
     coalesce(NEW.args ->> 'owner', ''),
-    $now, $now
+    coalesce(NEW.args ->> 'since', $now), $now
   FROM (
-    SELECT max($now, coalesce($date{NEW.args ->> 'run_at'}, $after{NEW.args ->> 'delay'}, '')) AS due,
+    SELECT max(coalesce(min(NEW.args ->> 'since', $now), $now), coalesce($date{NEW.args ->> 'run_at'}, $after{NEW.args ->> 'delay'}, '')) AS due,
       count(*) AS waits_for
     FROM json_each(NEW.args, '$.after') parent WHERE $state_of{parent.value} != 'succeeded'
   );

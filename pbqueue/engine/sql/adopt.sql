@@ -16,6 +16,9 @@ SELECT $counted{state} || queue, queue, $counted{state}, count(*) FROM queue_tas
 GROUP BY 1
 $add_to_count;
 
+REPLACE INTO queue_counts (id, queue, state)
+SELECT 'open:' || queue, queue, 'open' FROM _queue_settings WHERE user_cap;
+
 INSERT INTO _queue_deleted (task, state)
 SELECT task, 'waiting' FROM _queue_lines WHERE $state_of{_queue_lines.task} IS NULL;
 

@@ -9,7 +9,7 @@ CREATE TRIGGER follow_up BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{fol
       'id', record,
       'action', action
     ) || '',
-    json_object('owner', owner, 'record', record)
+    json_object('owner', owner, 'record', record, 'since', created)
   FROM _queue_inbox inbox ORDER BY id LIMIT 250;
   INSERT INTO queue_commands (op, payload) SELECT $verb{drop_change}, id FROM _queue_inbox ORDER BY id LIMIT 250;
 

@@ -1,4 +1,4 @@
--- Commands that store how a queue behaves.
+-- Commands that store how a queue behaves, and queries that tell what comes of it.
 
 -- Pause for `args` seconds; 0 resumes. Queue '' means all. A pause never shortens another.
 CREATE TRIGGER pause BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{pause} BEGIN
@@ -25,6 +25,12 @@ CREATE TRIGGER configure BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{con
     user_cap = iif(NEW.args -> 'user_cap' IS NULL, user_cap, NEW.args ->> 'user_cap'),
     user_collection = iif(NEW.args -> 'user_cap' IS NULL, user_collection, NEW.args ->> 'user_collection')
   WHERE queue = NEW.queue;
+
+  -- The create rule of queue_status asks for this record. A copy of the collections has the
+  -- rule without the triggers, and must refuse users. Under this id, it counts for nothing.
+  DELETE FROM queue_counts WHERE id = 'open:' || NEW.queue;
+  INSERT INTO queue_counts (id, queue, state)
+  SELECT 'open:' || queue, queue, 'open' FROM _queue_settings WHERE queue = NEW.queue AND user_cap;
 
   SELECT RAISE(IGNORE);
 END;
@@ -62,5 +68,29 @@ END;
 
 -- Does nothing. Its realtime event tells workers that the bindings have changed.
 CREATE TRIGGER rebind BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{rebind} BEGIN
+  SELECT RAISE(IGNORE);
+END;
+
+-- Whether the rate has left no start to spare within the last second, and which running
+-- tasks have been asked to stop.
+CREATE TRIGGER holdups BEFORE INSERT ON queue_queries WHEN NEW.op = $verb{holdups} BEGIN
+  $answer{json_object(
+    'throttled', (SELECT ($clock - 1 - empty_at) * refill < 1 FROM _queue_settings WHERE queue = NEW.queue),
+    'stopping', json((SELECT json_group_array(task) FROM queue_locks WHERE queue = NEW.queue AND cancel))
+  )};
+  SELECT RAISE(IGNORE);
+END;
+
+-- The bindings, with the names that their collections and fields have now, and their triggers.
+CREATE TRIGGER bindings BEFORE INSERT ON queue_queries WHEN NEW.op = $verb{bindings} BEGIN
+  $answer{json_object(
+    'bindings', json((
+      SELECT json_group_array(json_array(queue, collection, _collections.name, json(spec), json((
+        SELECT json_group_array(lower(value ->> 'name')) FROM json_each(_collections.fields)
+      ))))
+      FROM _queue_bindings bound LEFT JOIN _collections ON _collections.id = bound.collection
+    )),
+    'triggers', json((SELECT json_group_array(name) FROM sqlite_schema WHERE name GLOB '_queue_bound_*'))
+  )};
   SELECT RAISE(IGNORE);
 END;

@@ -63,6 +63,14 @@ CREATE TABLE IF NOT EXISTS _queue_bindings (
   PRIMARY KEY (queue, collection)
 ) WITHOUT ROWID;
 
+-- The watched fields of a bound record, from just before its update until just after.
+CREATE TABLE IF NOT EXISTS _queue_watched (
+  binding TEXT,
+  record TEXT,
+  fields TEXT,
+  PRIMARY KEY (binding, record)
+);
+
 CREATE TABLE IF NOT EXISTS _queue_workers (
   id TEXT PRIMARY KEY,
   started REAL NOT NULL,
@@ -88,7 +96,8 @@ CREATE TABLE IF NOT EXISTS _queue_inbox (
   collection TEXT NOT NULL,
   record TEXT NOT NULL,
   action TEXT NOT NULL,
-  owner TEXT
+  owner TEXT,
+  created TEXT NOT NULL DEFAULT (strftime('%Y-%m-%d %H:%M:%fZ'))
 );
 
 -- ... deleted tasks that a group, a status record or a child still counts on, ...

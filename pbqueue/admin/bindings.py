@@ -1,0 +1,38 @@
+"""What has become of the bindings since the app's schema changed."""
+
+from typing import Literal, NamedTuple
+
+from pbqueue.admin.phrases import command, some
+from pbqueue.engine import binding_sql, calls
+from pbqueue.wire.session import Session
+from pbqueue.wire.steps import Steps
+
+
+class Fault(NamedTuple):
+    queue: str
+    level: Literal["warning", "problem"]
+    message: str
+    fix: str
+
+
+def faults(session: Session) -> Steps[list[Fault]]:
+    reply = yield from calls.query(session, "bindings")
+    present, found = set(reply["triggers"]), []
+    for queue, collection_id, name, spec, fields in reply["bindings"]:
+        if name is None:
+            message = f"{queue} is bound to {spec['collection']}, which was deleted."
+            fix = f"Run {command('unbind', queue, spec['collection'])}."
+            found.append(Fault(queue, "warning", message, fix))
+            continue
+        fix = f"Run {command('bind', queue, name)} again, with its options."
+        if {binding_sql.trigger_name(queue, collection_id, on) for on in spec["on"]} - present:
+            message = f"Changes to {name} do not reach {queue}: the binding's triggers are gone."
+            found.append(Fault(queue, "problem", message, fix))
+            continue
+        if gone := [field for field in spec["changed"] if field.lower() not in fields]:
+            message = f"Every update of {name} reaches {queue}: it has no field {some(gone)} now."
+            found.append(Fault(queue, "problem", message, fix))
+        if (owner := spec["owner"]) and owner.lower() not in fields:
+            message = f"New tasks of {queue} have no owner: {name} has no field {owner} now."
+            found.append(Fault(queue, "warning", message, fix))
+    return found
