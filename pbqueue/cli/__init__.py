@@ -5,7 +5,7 @@ Commands import the library inside their bodies, so that `--help` stays quick.
 
 import io
 import sys
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -24,6 +24,8 @@ from pbqueue.cli import (
 )
 from pbqueue.cli.output import say
 from pbqueue.errors import PBQueueError
+
+_UsageError: Any = typer.BadParameter.__base__  # typer does not export it
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -81,13 +83,28 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="pbqueue")
+        status = app(prog_name="pbqueue", standalone_mode=False)
+    except _UsageError as error:
+        _misused(error)
+    except typer.Abort:
+        _fail("Aborted.")
     except PBQueueError as error:
         _fail(str(error))
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    raise SystemExit(status or 0)
 
 
-def _fail(message: str) -> NoReturn:
+def _misused(error: Any) -> NoReturn:
+    message = error.format_message()
+    if message.startswith("Usage:"):  # a group that was given no command answers with its help
+        say(*message.splitlines(), err=True)
+        raise SystemExit(2) from None
+    path = error.ctx.command_path if error.ctx else "pbqueue"
+    stop = "" if message.endswith((".", "?", "?)")) else "."
+    _fail(f"{' '.join(message.split())}{stop} See `{path} --help`.", 2)
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
     say(f"Error: {message}", err=True)
-    raise SystemExit(1) from None
+    raise SystemExit(status) from None

@@ -2,10 +2,13 @@
 
 import re
 import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pbqueue.cli.output import say
 from pbqueue.errors import InvalidOption
 from pbqueue.terminal import printable as printable
 
@@ -49,6 +52,19 @@ def confirm(question: str, yes: bool) -> None:
     if not (sys.stdin and sys.stdin.isatty()):
         raise InvalidOption(f"{question} There is no terminal to ask at. Pass --yes to agree.")
     typer.confirm(printable(question), abort=True, err=True)
+
+
+def write_migration(dir: Path, write: Callable[[], Path]) -> None:
+    """`write` returns an earlier file if that says the same."""
+    earlier = set(dir.glob("*.js"))
+    if (path := write()) in earlier:
+        say(
+            f"Nothing was written: {path} says the same.",
+            "A server applies each file only once. To repeat it on one that has, run this "
+            "command without --migration, or delete the file and write it again.",
+        )
+    else:
+        say(f"Wrote {path}", "PocketBase applies it when it next starts.")
 
 
 def connect(url: str | None) -> "Connection":

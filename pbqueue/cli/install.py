@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pbqueue.cli.common import Url, Yes, confirm, connect
+from pbqueue.cli.common import Url, Yes, confirm, connect, write_migration
 from pbqueue.cli.output import say
 from pbqueue.errors import InvalidOption
 
@@ -37,8 +37,7 @@ def import_schema(
     if migration:
         from pbqueue.engine.migration import write
 
-        path = write(migration, enable_batch=enable_batch)
-        say(f"The migration is {path}. PocketBase applies it when it next starts.")
+        write_migration(migration, lambda: write(migration, enable_batch=enable_batch))
         return
     connection = connect(url)
     changes = connection.import_schema(dry_run=dry_run, enable_batch=enable_batch)
@@ -58,7 +57,15 @@ def uninstall(yes: Yes = False, url: Url = None) -> None:
     Example:
       pbqueue uninstall --yes
     """
+    from pbqueue.engine.install import applied_migrations
+    from pbqueue.wire.drivers import run
+
     connection = connect(url)
     confirm(f"Remove the queue from {connection.url}, with every task and limited login?", yes)
     removed = connection.uninstall()
     say(f"Removed {', '.join(removed)}." if removed else f"{connection.url} has no queue.")
+    if files := run(applied_migrations(connection.session)):
+        say(
+            f"If pb_migrations still has {', '.join(files)}, delete them: "
+            "a fresh server would install the queue again."
+        )

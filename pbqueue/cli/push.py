@@ -104,6 +104,8 @@ def _push_one(queue: "Queue", payload: str, options: dict[str, Any]) -> None:
 
 def _opened(path: str) -> TextIO:
     """Bytes that are not UTF-8 are let through here, to be refused with their line's number."""
+    if path == "-" and sys.stdin is None:
+        raise InvalidOption("Standard input is closed. Pipe the tasks in, or name a file.")
     source = sys.stdin.fileno() if path == "-" else path
     return open(source, encoding="utf-8-sig", errors="surrogateescape", closefd=path != "-")
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pbqueue.cli.common import QueueName, Url, connect, open_queue
+from pbqueue.cli.common import QueueName, Url, connect, open_queue, write_migration
 from pbqueue.cli.output import say
 
 commands = typer.Typer()
@@ -51,7 +51,7 @@ def bind(
     actions = _listed(on) or ["create"]
     binding = bindings.Binding.parse(queue, collection, actions, _listed(changed), owner, backfill)
     if migration:
-        say(f"Wrote {bindings.write_bind(migration, binding)}")
+        write_migration(migration, lambda: bindings.write_bind(migration, binding))
         return
     count = run(bindings.bind(connect(url).session, binding))
     say(f"Bound {collection} to {queue}, on {', '.join(binding.on)}.")
@@ -72,7 +72,7 @@ def unbind(
     from pbqueue.engine import bindings
 
     if migration:
-        say(f"Wrote {bindings.write_unbind(migration, queue, collection)}")
+        write_migration(migration, lambda: bindings.write_unbind(migration, queue, collection))
     elif open_queue(queue, url).unbind(collection):
         say(f"Unbound {collection} from {queue}.")
     else:

@@ -82,6 +82,24 @@ def test_what_is_no_duration_is_refused_with_examples(bare_cli, text):
     assert "like 90, 5m, 2h or 7d" in ran.err
 
 
+def test_wrong_usage_is_one_line_that_points_to_the_help(bare_cli):
+    status, _, err = bare_cli.run("account", "create")
+    assert (status, err.count("\n")) == (2, 1)
+    assert err.endswith("See `pbqueue account create --help`.\n")
+    assert "\nCommands:\n" in bare_cli.run().err
+
+
+@pytest.mark.parametrize("command", ["purge", "retry"])
+def test_an_empty_error_selects_nothing(bare_cli, command):
+    assert "--error is empty" in bare_cli.error(command, "jobs", "--error", "")
+
+
+def test_a_closed_standard_input_is_one_line(server):
+    command = ["sh", "-c", '"$0" -m pbqueue push jobs --file - <&-', sys.executable]
+    done = subprocess.run(command, capture_output=True, env=os.environ | server.environment)
+    assert done.stderr.startswith(b"Error: Standard input is closed.")
+
+
 def test_columns_line_up_whatever_is_in_them():
     assert output.table(["A", ">N"], [["日本", 1000], ["a\tb", 7]]) == [
         "A         N",

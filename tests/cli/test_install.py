@@ -33,6 +33,9 @@ def test_from_a_stock_server_to_a_queue_and_back(bare_cli, stock):
     assert "up to date" in bare_cli("import-schema")
     bare_cli("push", "jobs", "1")
 
+    stock.api.ok("PATCH", "/collections/users", {"listRule": "@collection.queue_status.id ?= id"})
+    assert "users refers to queue_status in an API rule" in bare_cli.error("uninstall", "--yes")
+    stock.api.ok("PATCH", "/collections/users", {"listRule": 'name = "queue_status"'})
     assert "Pass --yes" in bare_cli.error("uninstall")
     assert bare_cli.run("uninstall", stdin=b"n\n", terminal=True).status == 1
     assert len(stock.api.records("queue_tasks")) == 1
@@ -41,11 +44,15 @@ def test_from_a_stock_server_to_a_queue_and_back(bare_cli, stock):
     assert "has no queue" in bare_cli("uninstall", "--yes")
 
 
-def test_a_migration_needs_no_server_and_installs_the_queue(bare_cli, tmp_path):
+def test_a_migration_needs_no_server_and_installs_the_queue(bare_cli, tmp_path, monkeypatch):
     assert "pb_migrations" in bare_cli("import-schema", "--migration", "pb_migrations")
     assert "no --dry-run" in bare_cli.error("import-schema", "--migration", "x", "--dry-run")
     with LocalServer(tmp_path / "pb_data", import_schema=False) as server:
         assert Queue("jobs", connection=server.connection()).push(1).created
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        assert "_pbqueue_engine.js, delete them" in bare_cli("uninstall", "--yes")
+    assert "Nothing was written" in bare_cli("import-schema", "--migration", "pb_migrations")
 
 
 def test_a_login_is_made_after_a_warning_and_works_until_it_is_revoked(bare_cli, stock):
