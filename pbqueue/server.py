@@ -14,10 +14,12 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from pbqueue.connection import Connection
-from pbqueue.errors import SettingsError
+from pbqueue.errors import LoginError, SettingsError
 
 HOST = "127.0.0.1"
 START_SECONDS = 60
+# PocketBase keeps this folder, where it has its own private keys, out of backups and restores.
+LOGIN = Path(".autocert_cache", "pbqueue_login.json")
 
 
 def find_binary(binary: str | os.PathLike[str] | None = None) -> str:
@@ -44,7 +46,8 @@ def write_private(path: Path, value: object) -> None:
 class LocalServer:
     """Runs `pocketbase` with its data in `dir`, or in a temporary folder.
 
-    It makes a superuser of its own, whose generated password stays in that folder.
+    It makes a superuser of its own, whose generated password stays in that folder,
+    out of reach of backups.
     Hooks and migrations are read from `pb_hooks` and `pb_migrations` beside it.
     """
 
@@ -101,7 +104,7 @@ class LocalServer:
             self._make_login(binary)
             self._serve(binary)
             if self._import_schema:
-                self.connection().import_schema()
+                self._install(binary)
         except BaseException:
             self.close()
             raise
@@ -141,9 +144,10 @@ class LocalServer:
 
     def _make_login(self, binary: str) -> None:
         """Only once, since setting a password again revokes the tokens."""
-        saved = self.dir / "pbqueue_login.json"
+        saved = self.dir / LOGIN
         try:
             self.dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            saved.parent.mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
             raise SettingsError(f"Cannot keep data in {self.dir}: {error.strerror}.") from None
         if not (saved.exists() and (self.dir / "data.db").exists()):
@@ -155,6 +159,14 @@ class LocalServer:
                 raise SettingsError(f"{binary} must be PocketBase 0.23 or later. It said: {output}")
             write_private(saved, {"email": self.email, "password": password})
         self.password = json.loads(saved.read_bytes())["password"]
+
+    def _install(self, binary: str) -> None:
+        try:
+            self.connection().import_schema()
+        except LoginError:  # a restored backup has brought other superusers
+            (self.dir / LOGIN).unlink()
+            self._make_login(binary)
+            self.connection().import_schema()
 
     def _serve(self, binary: str) -> None:
         command = [binary, "serve", "--http", f"{HOST}:{self.port}", "--dir", str(self.dir)]

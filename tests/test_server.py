@@ -1,9 +1,12 @@
 import socket
 import stat
+import zipfile
 
 import pytest
 
 from pbqueue import Connection, LocalServer, Queue, SettingsError
+from pbqueue.server import LOGIN
+from support import Api
 
 
 def test_a_temporary_server_leaves_nothing_behind():
@@ -20,7 +23,14 @@ def test_a_folder_keeps_its_tasks_and_its_private_login(tmp_path):
     with LocalServer(tmp_path / "pb_data") as server:
         old_token = Connection(server.url, token=connection.session.token)
         assert Queue("jobs", connection=old_token).size() == 1
-    assert stat.S_IMODE((server.dir / "pbqueue_login.json").stat().st_mode) == 0o600
+        with Api(server) as api:
+            assert api.post("/backups", json={"name": "all.zip"}).is_success
+    with zipfile.ZipFile(server.dir / "backups" / "all.zip") as backup:
+        assert not any(server.password.encode() in backup.read(n) for n in backup.namelist())
+    (server.dir / LOGIN).write_text('{"password": "from before a restore"}')
+    with LocalServer(tmp_path / "pb_data") as server:
+        assert Queue("jobs", connection=server.connection()).size() == 1
+    assert stat.S_IMODE((server.dir / LOGIN).stat().st_mode) == 0o600
     assert [path.name for path in tmp_path.iterdir()] == ["pb_data"]
 
 
