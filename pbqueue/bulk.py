@@ -38,8 +38,10 @@ def push_many(queue: Target[R], tasks: object, given: PushOptions) -> Steps[list
     rows, session = _rows(queue, tasks, given, queue.checked(given)), queue.connection.session
     refs: list[TaskRef[R]] = []
     try:
-        for chunk in pushing.chunks(queue.name, rows):
-            refs += map(queue.ref, (yield from chunk.store(session)), chunk.options)
+        chunks = _ReadAhead(pushing.chunks(queue.name, rows))
+        while chunk := chunks.take():
+            stored = yield from chunk.store(session, on_sent=chunks.prepare)
+            refs += map(queue.ref, stored, chunk.options)
     except PBQueueError as error:
         doubt = ", and perhaps the next chunk" if isinstance(error, ServerUnavailable) else ""
         error.stored, error.args = refs, (f"{error} {_so_far(refs)}{doubt}.",)
@@ -48,6 +50,27 @@ def push_many(queue: Target[R], tasks: object, given: PushOptions) -> Steps[list
         error.add_note(f"{_so_far(refs)}.")
         raise
     return refs
+
+
+class _ReadAhead:
+    """Encodes the next chunk while the server stores this one. An error waits its turn."""
+
+    def __init__(self, chunks: Iterator[pushing.Chunk]) -> None:
+        self._chunks = chunks
+        self._next: list[pushing.Chunk | BaseException | None] = []
+
+    def prepare(self) -> None:
+        if not self._next:
+            try:
+                self._next.append(next(self._chunks, None))
+            except BaseException as error:
+                self._next.append(error)
+
+    def take(self) -> pushing.Chunk | None:
+        self.prepare()
+        if isinstance(taken := self._next.pop(), BaseException):
+            raise taken
+        return taken
 
 
 def _rows(

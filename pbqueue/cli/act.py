@@ -18,18 +18,9 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 
-def _not_blank(text: str | None) -> str | None:
-    """An unset shell variable must not select every task."""
-    if text is not None and not text.strip():
-        raise InvalidOption("--error is empty, which would match every task. Give it some text.")
-    return text
-
-
 Error = Annotated[
     str | None,
-    typer.Option(
-        metavar="TEXT", callback=_not_blank, help="Only those with this text in their reason."
-    ),
+    typer.Option(metavar="TEXT", help="Only those with this text in their reason."),
 ]
 Limit = Annotated[int | None, typer.Option(min=0, metavar="N", help="At most so many.")]
 OlderThan = Annotated[float | None, duration_option(help="Only those so long in their state.")]

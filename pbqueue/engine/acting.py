@@ -53,7 +53,8 @@ class Selection(NamedTuple):
     def parse(
         cls, state: State, limit: object, error: object, older_than: object, newer_than: object
     ) -> "Selection":
-        if not isinstance(error, str | None):
+        # Blank text, as from an unset variable, would match every task.
+        if error is not None and not (isinstance(error, str) and error.strip()):
             raise options.invalid("error", error, "text to find in the reason")
         return cls(
             reading.checked_state(state),

@@ -18,7 +18,7 @@ import httpx
 
 from pbqueue.errors import PBQueueError
 from pbqueue.process import start_thread
-from pbqueue.wire import drivers
+from pbqueue.wire import drivers, network
 from pbqueue.wire.session import Session, dump
 
 SILENCE = 330  # PocketBase closes a stream after 300 idle seconds
@@ -130,8 +130,8 @@ class _Reader:
 
     def _read(self) -> None:
         request = self._session.request("GET", "/api/realtime", SILENCE)
-        with httpx.HTTPTransport(**drivers.transport_options(request.url)) as transport:
-            response = transport.handle_request(drivers.prepare(request))
+        with httpx.HTTPTransport(**network.transport_options(request.url)) as transport:
+            response = transport.handle_request(network.for_httpx(request))
             self._socket = response.extensions["network_stream"].get_extra_info("socket")
             if self._stopped.is_set():
                 return

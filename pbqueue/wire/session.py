@@ -153,7 +153,7 @@ class Session:
         response: Response = yield request
         if response.status == 429:
             self._answered = True
-            after = response.headers.get("Retry-After", "")
+            after = response.headers.get("retry-after", "")
             raise Throttled(
                 f"{self.settings.url} is limiting requests (429). Raise its rate limits.",
                 max(0.1, int(after)) if after.isdecimal() else 1,
@@ -201,7 +201,7 @@ class Session:
         claims = _claims(token)
         now = time.time()
         with contextlib.suppress(KeyError, ValueError):  # measure by the server's clock
-            now = parsedate_to_datetime(response.headers["Date"]).timestamp() + 1
+            now = parsedate_to_datetime(response.headers["date"]).timestamp() + 1
         self.token = token
         self.is_superuser = claims.get("collectionId") == SUPERUSERS_ID
         self._renew_at = time.time() + max(0.5, (claims.get("exp", math.inf) - now) / 2)
@@ -211,7 +211,7 @@ class Session:
         settings = self.settings
         health = yield from self._answer(self.request("GET", "/api/health", TIMEOUT))
         if health.status != 200 or not health.complaint():
-            return self._not_pocketbase(health.headers.get("Location"))
+            return self._not_pocketbase(health.headers.get("location"))
         path = f"/api/collections/{SUPERUSERS}/auth-methods"
         if (yield from self._answer(self.request("GET", path, TIMEOUT))).status == 404:
             return UnsupportedServer(f"{settings.url} is older than PocketBase 0.23. Upgrade it.")

@@ -6,7 +6,7 @@ An operation yields what it needs done, and a driver in `drivers.py` does it.
 import asyncio
 import json
 import threading
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Generator, Hashable, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
@@ -30,7 +30,8 @@ class Request(NamedTuple):
 class Response(NamedTuple):
     status: int
     body: bytes
-    headers: httpx.Headers
+    headers: Mapping[str, str]
+    """By their names in lower case."""
     repeated: bool = False
     """Whether an earlier copy of the request may have reached the server."""
 

@@ -25,7 +25,9 @@ def run(options):
     figure("  over that on an idle server", got["busy"] / got["idle"], "x", most=15)
 
     got = medians(options.runs, slow_handlers)
-    what = "10 ms handlers at concurrency=100"
+    share = got["sync"] / IDEAL * 100
+    figure("10 ms sync handlers at concurrency=100, of the ideal rate", share, "%", least=90)
+    what = "10 ms async handlers at concurrency=100"
     figure(f"{what}, of the ideal rate", got["loopback"] / IDEAL * 100, "%", least=90)
     figure("  with 50 ms of delay in a proxy", got["far"] / IDEAL * 100, "%")
     figure("  with that delay and prefetch=1000", got["far, tuned"] / IDEAL * 100, "%")
@@ -72,18 +74,19 @@ def application():
 
 
 def slow_handlers():
-    def rate(count, delay=0, **options):
+    def rate(count, delay=0, handler="10 ms", **options):
         with Stage() as stage, Proxy(stage.server) as proxy:
             proxy.delay = delay
             stage.fill(count)
             url = proxy.url if delay else None
-            return stage.drain_rate(count, url=url, handler="10 ms", concurrency=100, **options)
+            return stage.drain_rate(count, url=url, handler=handler, concurrency=100, **options)
 
     async def sleeper():
         for _ in range(200):
             await asyncio.sleep(0.01)
 
     return {
+        "sync": rate(30_000, handler="10 ms sync"),
         "loopback": rate(30_000),
         "far": rate(10_000, 0.05),
         "far, tuned": rate(20_000, 0.05, prefetch=1000),

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 
 from pydantic import BaseModel
 
@@ -36,7 +37,12 @@ def work(address, options, hit):
         await asyncio.sleep(0.01)
         hit(email.n)
 
-    handler = {"sync": blocking, "async": coroutine, "10 ms": sleeping}[options.pop("handler")]
+    def sleeping_thread(email: Email) -> None:
+        time.sleep(0.01)
+        hit(email.n)
+
+    kinds = {"sync": blocking, "async": coroutine, "10 ms": sleeping, "10 ms sync": sleeping_thread}
+    handler = kinds[options.pop("handler")]
     connection = Connection(**address)
     for name in options.pop("queues", ["noop"]):
         queue = Queue[Email](name, connection=connection)

@@ -1,0 +1,103 @@
+"""TLS and forward proxies, in front of a real server."""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+import subprocess
+import threading
+
+import pytest
+
+from pbqueue import Connection, Queue, SettingsError
+from pbqueue.wire import network
+
+
+@contextlib.contextmanager
+def front(server, greet):
+    """Accepts connections on loopback, lets `greet` begin each, and pipes the rest to the server."""
+
+    def pipe(source, sink):
+        with contextlib.suppress(OSError), sink:
+            while data := source.recv(65536):
+                sink.sendall(data)
+
+    def serve(client):
+        with contextlib.suppress(OSError):
+            upstream = socket.create_connection(("127.0.0.1", server.port))
+            client = greet(client, upstream)
+            threading.Thread(target=pipe, args=(upstream, client), daemon=True).start()
+            pipe(client, upstream)
+
+    def accept():
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(target=serve, args=listener.accept()[:1], daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=accept, daemon=True).start()
+        yield listener.getsockname()[1]
+        listener.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """A server's TLS context, with its certificate in tmp_path/cert.pem."""
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 "
+    command += "-subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
+    try:
+        subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    except FileNotFoundError:
+        pytest.skip("openssl is not installed, so TLS is not tested")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    network.tls.cache_clear()
+    yield context
+    network.tls.cache_clear()
+
+
+def push_both_ways(server, url):
+    queue = Queue("jobs", connection=Connection(url, email=server.email, password=server.password))
+    queue.push(1)
+    asyncio.run(queue.apush(2))
+    return queue.size()
+
+
+def test_tls_is_verified_and_its_connection_kept(server, certificate, tmp_path, monkeypatch):
+    greeted = []
+
+    def greet(client, _):
+        greeted.append(certificate.wrap_socket(client, server_side=True))
+        return greeted[-1]
+
+    with front(server, greet) as port:
+        with pytest.raises(SettingsError, match="SSL_CERT_FILE"):
+            push_both_ways(server, f"https://127.0.0.1:{port}")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
+        network.tls.cache_clear()
+        assert push_both_ways(server, f"https://127.0.0.1:{port}") == 2
+    assert len(greeted) == 2  # one for each driver
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_forward_proxy_gets_the_address_and_its_login(
+    server, certificate, tmp_path, monkeypatch, scheme
+):
+    heads = []
+
+    def greet(client, upstream):
+        heads.append(client.recv(65536))
+        if scheme == "http":
+            upstream.sendall(heads[-1])
+            return client
+        client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        return certificate.wrap_socket(client, server_side=True)
+
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
+    with front(server, greet) as port, socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        monkeypatch.setattr(network, "proxy_for", lambda url: f"http://me:pw@127.0.0.1:{port}")
+        assert push_both_ways(server, f"{scheme}://{address}") == 2
+    for head in heads:
+        assert address.encode() in head.split(b"\r\n")[0] and b"Basic bWU6cHc=" in head
