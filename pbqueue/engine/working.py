@@ -168,6 +168,8 @@ class Upkept(NamedTuple):
     """Until the locks that were found overdue may be taken. 0 if there are none."""
     bound: list[str]
     """The ids of the collections that are bound to the caller's queues."""
+    rivals: dict[str, int]
+    """How many other workers take from each of the caller's queues."""
     errands: Errands
 
 
@@ -182,7 +184,9 @@ def upkeep(session: Session, args: dict[str, Any], **how: Any) -> Steps[Upkept]:
         errands = errands._replace(ring=errands.ring + more.ring, news=errands.news + more.news)
     unfinished = bool(value["more"]) or errands.behind
     reap_in = max(0.001, value["reap_at"] - clock) if value["reap_at"] else 0
-    return Upkept(unfinished, value["sweep_at"] - clock, reap_in, value["bound"], errands)
+    return Upkept(
+        unfinished, value["sweep_at"] - clock, reap_in, value["bound"], value["rivals"], errands
+    )
 
 
 def leave(session: Session, pattern: str, *, dead: bool, **how: Any) -> Steps[None]:

@@ -16,6 +16,7 @@ from pbqueue.errors import LeaseLost
 from pbqueue.worker import outcomes
 from pbqueue.worker.claim import NO_DETAILS, Claim, Held
 from pbqueue.worker.prefetch import Prefetch
+from pbqueue.worker.rivalry import Rivalry
 from pbqueue.worker.source import Source
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class Feed:
         self.lease = lease
         self.max_stalls = max_stalls
         self.prefetch = prefetch
+        self.rivalry = Rivalry()
         self.claims: dict[str, Claim] = {}
         self.incoming: list[Held] = []
         self.buffer: deque[Held] = deque()
@@ -57,7 +59,7 @@ class Feed:
         """Whether the queue may have ready tasks."""
         self.barred = False
         """Whether a pause or a rate lets nothing start before `look_at`, so pushes are no news."""
-        self.look_at = 0.0
+        self.look_at = self.hesitates_until = 0.0
         self.turned_at = self.dry_at = -math.inf
         self.stirred_at = 0.0
         """When the queue's counts may last have changed."""
@@ -156,6 +158,8 @@ class Feed:
         """When this feed needs an exchange."""
         if not (self.done or (self.rung and self.wants(now)[0])):
             return self.look_at if self.stop_by is None else math.inf
+        if not self.done and now < self.hesitates_until:
+            return min(self.look_at, self.hesitates_until)
         plenty = len(self.buffer) > self._low_water > 0
         return min(self.look_at, self.turned_at + GATHER) if plenty else 0
 
@@ -177,6 +181,8 @@ class Feed:
         now = time.monotonic()
         self.limited = grant.limited
         self.barred = grant.look_in < math.inf
+        if turn.want and self.rivalry.claimed(len(grant.tasks) + len(turn.done)):
+            self.worker.keeper.count_rivals()
         if turn.want and grant.dry:
             self.dry_at, self.backlog_since = now, math.inf
         elif turn.want:
@@ -185,6 +191,7 @@ class Feed:
             self.give_back_waiting(keep=0 if grant.paused else self._free_for_waiting())
         if not grant.tasks:
             return
+        self.hesitates_until = 0
         claim = Claim(grant.claim, self, asked_at, now, clock)
         taken = [Held(claim, *row) for row in grant.tasks]
         claim.open = {held.id: held for held in taken}

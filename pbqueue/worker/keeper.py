@@ -18,6 +18,7 @@ LEAST_GAP = 0.015
 LONGEST_GAP = 600.0
 RING_GAP = 0.05
 STATS_GAP = 1.0
+RIVALS_GAP = 10.0
 
 
 class Keeper:
@@ -54,6 +55,9 @@ class Keeper:
         if feed.source.name not in self._info.get("queues", ()) or feed.source.unsaved_schedules:
             self.due = True
 
+    def count_rivals(self) -> None:
+        self.due |= time.monotonic() > self._may_run_at + RIVALS_GAP
+
     def upkeep(self) -> None:
         feeds, now = self._worker.feeds, time.monotonic()
         self.due = False
@@ -88,6 +92,8 @@ class Keeper:
             self.sweep_after(step.sweep_in)
         self.due |= step.more
         self.bound = step.bound
+        for feed in feeds:
+            feed.rivalry.rivals = step.rivals.get(feed.source.name, 0)
         self.reaps_at = now + step.reap_in if step.reap_in else 0
         self.run_errands(step.errands)
 

@@ -105,16 +105,27 @@ class Worker:
     def hear(self, collection: str, action: str, record: dict[str, Any]) -> None:
         if collection in ARRIVALS:
             if action != "update":
-                self.ring(record["queue"])
+                self._hear_of_push(record["queue"])
         elif collection != COMMANDS:  # a bound collection
             self.keeper.due = True
             self.wake()
+        elif record["op"] == "push":
+            self._hear_of_push(record["queue"])
         elif record["op"] != "upkeep" and any(
             record["queue"] in ("", feed.source.name) for feed in self.feeds
         ):
             self.reporter.check_now |= record["op"] == "cancel"
             self.keeper.due |= record["op"] == "rebind"
-            self.ring(record["queue"], look=record["op"] != "push")
+            self.ring(record["queue"], look=True)
+
+    def _hear_of_push(self, queue: str) -> None:
+        now = time.monotonic()
+        for feed in self.feeds:
+            if queue in ("", feed.source.name) and not feed.barred:
+                if (claim_at := feed.rivalry.hear_of_push(now)) > now:
+                    feed.hesitates_until = claim_at
+                feed.rung = True
+                self.wake()
 
     def hear_reconnect(self) -> None:
         self.reporter.check_now = True

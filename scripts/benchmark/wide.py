@@ -159,6 +159,8 @@ def many_workers(stage, count=100_000):
             stage.queue.resume()
             until(lambda: not stage.queue.size(), timeout=300)
             figure(f"Drain by {wanted} worker processes", count / (clock() - start), "tasks/s")
-            time.sleep(1)
+            for _ in range(100):  # a trickle of tasks, from which workers learn of their rivals
+                stage.fill(1)
+                time.sleep(0.1)
             took = interleaved(20, one=lambda: emptied(stage, stage.queue, 1))
             figure("  one task, from push until it is gone", took["one"] * 1000, "ms")

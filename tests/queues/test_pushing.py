@@ -189,12 +189,9 @@ def test_an_error_of_the_iterable_passes_through_with_a_note(queue):
 
 
 def test_push_many_admits_its_doubt_after_an_outage(queue, proxy):
-    def tasks():
-        yield from range(1001)
-        proxy.rule = lambda line, body: "drop-response"
-
+    proxy.rule = lambda line, body: "drop-response" if proxy.count("queue_pushes") > 1 else None
     with pytest.raises(ServerUnavailable, match="1,000 tasks, and perhaps the next") as caught:
-        Queue(queue.name, connection=proxy.connection(retry_for=0)).push_many(tasks())
+        Queue(queue.name, connection=proxy.connection(retry_for=0)).push_many(range(1001))
     assert (len(caught.value.stored), queue.size()) == (1000, 1001)
 
 

@@ -15,7 +15,7 @@ from pbqueue.wire import network
 
 @contextlib.contextmanager
 def front(server, greet):
-    """Accepts connections on loopback, lets `greet` begin each, and pipes the rest to the server."""
+    """Lets `greet` begin each connection on loopback, and pipes the rest to the server."""
 
     def pipe(source, sink):
         with contextlib.suppress(OSError), sink:

@@ -49,6 +49,15 @@ CREATE TRIGGER upkeep BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{upkeep
       SELECT json_group_array(json_array(queue, name, json(timing), next_at)) FROM _queue_schedules
       WHERE next_at <= $clock AND queue IN (SELECT key FROM json_each(NEW.args, '$.queues'))
     )),
+    'rivals', json((
+      SELECT json_group_object(queue, workers) FROM (
+        SELECT taken.key AS queue, count(*) AS workers
+        FROM _queue_workers other, json_each(other.info, '$.queues') taken
+        WHERE other.id != (SELECT NEW.args ->> 'worker') AND other.seen > $clock - 700
+          AND taken.key IN (SELECT key FROM json_each(NEW.args, '$.queues'))
+        GROUP BY 1
+      )
+    )),
     'bound', json((
       SELECT json_group_array(DISTINCT collection) FROM _queue_bindings
       WHERE queue IN (SELECT key FROM json_each(NEW.args, '$.queues'))
