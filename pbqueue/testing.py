@@ -29,12 +29,12 @@ def pbqueue_connection(
     """A connection to that server with no tasks or settings in it.
 
     Queues made without a connection use the same server during the test, as do subprocesses.
-    Handlers that the test leaves running are stopped.
+    Handlers and consumers that the test leaves running are stopped.
     """
     from pbqueue.connection import default_connection
     from pbqueue.engine import install
     from pbqueue.wire.drivers import run
-    from pbqueue.worker import loop, service
+    from pbqueue.worker import loop, pull, service
 
     for name, value in pbqueue_server.environment.items():
         monkeypatch.setenv(name, value)
@@ -45,4 +45,5 @@ def pbqueue_connection(
     for started in service.running():
         if started not in earlier:
             run(started.stop(grace=0))
+    pull.close_all()
     loop.dismiss_idle()

@@ -225,3 +225,18 @@ def test_owners_are_admitted_again_after_a_reinstall(own_server, own_api):
     connection.import_schema()
     queue.push(1, owner="someone")
     assert "owner" in own_api.ok("GET", "/collections/queue_status")["viewRule"]
+
+
+def test_a_token_that_dies_before_its_first_use_is_replaced_too(proxy, api):
+    body = {"email": "brief@example.com", "password": "1234567890", "passwordConfirm": "1234567890"}
+    path = f"/collections/_superusers/records/{api.create('_superusers', **body)['id']}"
+    connection = Connection(proxy.url, email=body["email"], password=body["password"])
+
+    def revoke_twice(line, _):
+        if "queue_pushes" in line and proxy.count("queue_pushes") <= 2:
+            api.ok("PATCH", path, body)
+
+    proxy.rule = revoke_twice
+    Queue("jobs", connection=connection).push(1)
+    assert (proxy.count("auth-with-password"), size(connection)) == (3, 1)
+    api.ok("DELETE", path)

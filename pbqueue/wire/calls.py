@@ -45,7 +45,13 @@ class Call:
         response = yield from session.send("POST", self.path, self.body, **how)
         if response.status == 200 and (receipt := self.receipt_in(_record(response))):
             return receipt
-        if not (receipt := (yield from self.stored_receipt(session, **how))):
+        record = yield from self._stored(session, **how)
+        if response.status == 200 and not record:
+            raise ServerError(
+                f"A reply in {self.collection} was deleted before it was read, "
+                "or this login may not view it."
+            )
+        if not (receipt := _receipt(record)):
             raise self.failure(session, response)
         if response.status == 200 or repeat or response.repeated:
             return receipt
@@ -53,8 +59,11 @@ class Call:
         return (yield from self.make(session, **how))
 
     def stored_receipt(self, session: Session, **how: Any) -> Steps[Receipt | None]:
+        return _receipt((yield from self._stored(session, **how)))
+
+    def _stored(self, session: Session, **how: Any) -> Steps[dict[str, Any]]:
         response = yield from session.send("GET", f"{self._records}/{self.id}", **how)
-        return _receipt(_record(response)) if response.status == 200 else None
+        return _record(response) if response.status == 200 else {}
 
     def failure(self, session: Session, response: Response) -> Exception:
         if response.status in (200, 404) or _not_unique(response) - {"id"}:

@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 TIMEOUT = 30.0
 FIRST_CONTACT = 1.5  # a server that has never answered is more likely a wrong URL than an outage
+TOKENS_PER_REQUEST = 4  # a new token can die too, before its first use
 SUPERUSERS_ID = "pbc_3142635823"
 # PocketBase mails the account for each new pair of address and user agent, so this never varies.
 HEADERS = {"User-Agent": "pbqueue", "Content-Type": "application/json"}
@@ -127,16 +128,25 @@ class Session:
         timeout = min(request.timeout, TIMEOUT)
         if time.time() >= self._renew_at:
             yield from self._replace_token(self.token, timeout)
-        token = self.token
-        response = yield from self._signed(request, token)
-        # PocketBase takes a dead token for a guest, whom a rule or a batch answers with 400 or 404.
-        plain = self.is_superuser and response.status != 200 and b'"requests"' not in response.body
-        if response.status in ((401, 403) if plain else (400, 401, 403, 404)):
+        for _ in range(TOKENS_PER_REQUEST):
+            token = self.token
+            response = yield from self._signed(request, token)
+            if not self._may_be_for_a_guest(response):
+                break
             if (yield from self._refresh(token, timeout)).status == 200:
-                return self._permitted(response)
+                break
             yield from self._replace_token(token, timeout, dead=True)
-            response = yield from self._signed(request, self.token)
+        else:
+            raise ServerUnavailable(
+                f"{self.settings.url} revokes each token as soon as it is made."
+            )
         return self._permitted(response)
+
+    def _may_be_for_a_guest(self, response: Response) -> bool:
+        """PocketBase takes a dead token for a guest, whom a rule or a batch gives 400 or 404."""
+        if response.status in (400, 404):
+            return not self.is_superuser or b'"requests"' in response.body
+        return response.status in (401, 403)
 
     def _permitted(self, response: Response) -> Response:
         if response.status in (401, 403) and "Batch" not in response.explain():

@@ -195,6 +195,7 @@ def _acknowledge(held: Held) -> Steps[Settled]:
 
 
 @atexit.register
-def _close_at_exit() -> None:
+def close_all() -> None:
+    """Close every consumer of this process whose loop is still open."""
     for consumer in list(_under_way.get()):
         consumer.close()

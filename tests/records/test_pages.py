@@ -78,7 +78,7 @@ def test_the_javascript_in_the_docs_pushes_and_watches(browser, server, ada):
     blocks = re.findall(r"```js\n(.*?)```", (ROOT / "docs/browsers.md").read_text(), re.S)
     reports = Queue("reports")
     reports.allow_users()
-    reports.process()(lambda month: f"The report for {month}")
+    reports.process()(lambda task: f"The report for {task['month']}")
 
     page = browser.new_page()
     page.goto(f"{server.url}/api/health")

@@ -52,8 +52,8 @@ CREATE TRIGGER upkeep BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{upkeep
     'rivals', json((
       SELECT json_group_object(queue, workers) FROM (
         SELECT taken.key AS queue, count(*) AS workers
-        FROM _queue_workers other, json_each(other.info, '$.queues') taken
-        WHERE other.id != (SELECT NEW.args ->> 'worker') AND other.seen > $clock - 700
+        FROM _queue_workers known, json_each(known.info, '$.queues') taken
+        WHERE known.id != (SELECT NEW.args ->> 'worker') AND known.seen > $clock - 700
           AND taken.key IN (SELECT key FROM json_each(NEW.args, '$.queues'))
         GROUP BY 1
       )
