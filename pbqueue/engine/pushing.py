@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from pbqueue import options
@@ -13,7 +14,7 @@ from pbqueue.errors import PBQueueError, RequestTooLarge, TaskNotFound
 from pbqueue.wire.calls import Call, Refused
 from pbqueue.wire.ids import run_of
 from pbqueue.wire.session import Session, dump
-from pbqueue.wire.steps import Steps, Turns, caller
+from pbqueue.wire.steps import Steps, Turns, Wait, caller
 
 Options = dict[str, Any]
 
@@ -127,6 +128,8 @@ class _Shared(Chunk):
         super().__init__(queue)
         self.open = True
         self.members = 0
+        self.leader: Future[None] | None = None
+        """Done when the one member who sees to the call has finished, or was interrupted."""
         self.outcome: list[Stored] | PBQueueError | None = None
 
 
@@ -160,7 +163,7 @@ class Pusher:
             chunk.members += 1
         try:
             while chunk.outcome is None:
-                yield from self._turns.lead_or_wait(key, lambda: self._send_first(key, chunk))
+                yield from self._lead_or_follow(key, chunk)
         finally:
             with self._lock:
                 chunk.members -= 1
@@ -169,6 +172,21 @@ class Pusher:
         if isinstance(chunk.outcome, PBQueueError):
             raise chunk.outcome
         return chunk.outcome[place]
+
+    def _lead_or_follow(self, key: Hashable, chunk: _Shared) -> Steps[None]:
+        """Only the leader waits for the calls ahead, so that each follower wakes just once."""
+        with self._lock:
+            other = chunk.leader
+            leader = chunk.leader = other or Future()
+        if other:
+            yield Wait(other)
+            return
+        try:
+            while chunk.outcome is None:
+                yield from self._turns.lead_or_wait(key, lambda: self._send_first(key, chunk))
+        finally:
+            chunk.leader = None
+            leader.set_result(None)
 
     def _send_first(self, key: Hashable, own: _Shared) -> Steps[None]:
         """If this pusher is interrupted, the next one repeats the same call."""

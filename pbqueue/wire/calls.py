@@ -7,6 +7,8 @@ from pbqueue.wire.ids import new_id
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Response, Steps
 
+LARGEST_ECHO = 10_000
+
 
 class Receipt(NamedTuple):
     version: int
@@ -31,7 +33,10 @@ class Call:
 
     @property
     def path(self) -> str:
-        return f"{self._records}?expand={self._again}&fields=expand"
+        """The response echoes the request, and leaving that out costs more than a small echo."""
+        size = sum(len(value) for value in self.fields.values() if isinstance(value, str))
+        trim = "&fields=expand" if size > LARGEST_ECHO else ""
+        return f"{self._records}?expand={self._again}{trim}"
 
     @property
     def body(self) -> dict[str, Any]:
