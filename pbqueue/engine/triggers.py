@@ -15,6 +15,8 @@ _VERB_FILES = (
     "push exchange report move status commands settings admit upkeep follow_up sweep queries"
 )
 _MACRO = re.compile(r"\$([a-z_]+)(?:\{([^{}]*)\}|\b(?!\{))")
+# The switch of builds must fit into one request. Strings match first, and so stay as they are.
+_SPARE_SPACE = re.compile(r"('[^']*')| ?(,|[!<>]?=|\|\|) ?")
 _TRIGGER = re.compile(r"CREATE TRIGGER (\w+) (.*? END);")
 
 
@@ -84,4 +86,4 @@ def _expand(sql: str, macros: dict[str, str]) -> str:
 
     while (expanded := _MACRO.sub(replace, sql)) != sql:
         sql = expanded
-    return sql.replace("( ", "(").replace(" )", ")")
+    return _SPARE_SPACE.sub(r"\1\2", sql).replace("( ", "(").replace(" )", ")")
