@@ -60,7 +60,7 @@ class Feed:
         self.barred = False
         """Whether a pause or a rate lets nothing start before `look_at`, so pushes are no news."""
         self.look_at = self.hesitates_until = 0.0
-        self.turned_at = self.dry_at = -math.inf
+        self.turned_at = -math.inf
         self.stirred_at = 0.0
         """When the queue's counts may last have changed."""
         self.backlog_since = math.inf
@@ -184,7 +184,7 @@ class Feed:
         if turn.want and self.rivalry.claimed(len(grant.tasks) + len(turn.done)):
             self.worker.keeper.count_rivals()
         if turn.want and grant.dry:
-            self.dry_at, self.backlog_since = now, math.inf
+            self.backlog_since = math.inf
         elif turn.want:
             self.rung, self.backlog_since = True, min(self.backlog_since, now)
         if grant.paused or grant.limited:

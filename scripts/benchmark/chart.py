@@ -8,7 +8,7 @@ LABELS = {
     "pgqueuer-32": "PGQueuer, 32 in flight",
     "dramatiq": "Dramatiq, 32 threads",
 }
-ROW, LEFT, LONGEST = 28, 180, 380
+ROW, LEFT, LONGEST = 28, 200, 360
 
 
 def bars(rates):
