@@ -19,6 +19,7 @@ from pbqueue.errors import LeaseLost, PBQueueError
 from pbqueue.process import PerProcess, start_thread
 from pbqueue.wire.realtime import Stream
 from pbqueue.wire.session import Session
+from pbqueue.worker.claim import Claim
 from pbqueue.worker.feed import FLUSH, Feed
 from pbqueue.worker.keeper import Keeper
 from pbqueue.worker.last_chances import LastChances
@@ -65,6 +66,7 @@ class Worker:
         self.sequence = itertools.count(1)
         self._look_at = math.inf
         self._leave_at = 0.0
+        self._reserved: list[Claim] = []
         self._unsent_acks = False
 
     # Called from any thread.
@@ -85,7 +87,7 @@ class Worker:
         while (thread := self._thread) and time.monotonic() < give_up_at:
             if any(feed.stop_by is None or feed.count for feed in self.feeds):
                 return
-            self._leave_at = 0
+            self._leave_at, self._reserved = 0, []
             self.wake()
             thread.join(0.02)
 
@@ -280,7 +282,15 @@ class Worker:
             for feed in spent:
                 feed.finish(None)
 
+    def keep_listed_for(self, *claims: Claim) -> None:
+        """The worker says no goodbye while a reserved job is within its lease, and unsettled."""
+        now = time.monotonic()
+        self._reserved = [c for c in (*self._reserved, *claims) if c.open and now < c.good_until]
+
     def _leave(self) -> bool:
+        self.keep_listed_for()
+        if self._reserved:
+            self._leave_at = time.monotonic() + LINGER
         if time.monotonic() < self._leave_at:
             return False
         self.keeper.say_goodbye()

@@ -52,6 +52,7 @@ class PullFeed(Feed):
     def give_up(self, held: Held) -> None:
         if held is self._supply.last and not self.renews:
             self.claims.pop(held.claim.id, None)  # a reserved job is the caller's alone
+            self.worker.keep_listed_for(held.claim)
         else:
             super().give_up(held)
 

@@ -134,3 +134,14 @@ def test_reserving_with_no_wait_finds_a_lease_that_has_run_out(queue):
 def test_a_connection_can_be_sent_to_another_process(queue):
     queue.push(1)
     assert Queue("jobs", connection=pickle.loads(pickle.dumps(queue.connection))).size() == 1
+
+
+def test_a_process_is_listed_for_as_long_as_it_holds_a_reserved_job(queue, monkeypatch):
+    monkeypatch.setattr("pbqueue.worker.loop.LINGER", 0.02)
+    queue.push(1)
+    job = queue.reserve(30, lease=120)
+    threading.Event().wait(0.3)
+    (worker,) = queue.connection.workers()
+    assert [held.id for held in worker.held] == [job.id]
+    job.ack()
+    until(lambda: not queue.connection.workers())
