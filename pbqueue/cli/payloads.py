@@ -116,6 +116,8 @@ def _fault(error: Exception, text: str = "") -> str:
     if isinstance(error, UnicodeError) or _NOT_UTF8.search(text):
         return "It is not UTF-8 text. Save it as UTF-8."
     if isinstance(error, json.JSONDecodeError):
+        if "trailing comma" in error.msg:  # since Python 3.13, which points at the comma itself
+            error = json.JSONDecodeError(error.msg, error.doc, _skip(error.doc, error.pos + 1))
         found = error.doc[error.pos : error.pos + 1]
         if found in ("]", "}") and error.doc[: error.pos].rstrip(_BLANK).endswith(","):
             return f"It is not JSON: a comma comes before the {found} at column {error.colno}."

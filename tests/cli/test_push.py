@@ -73,7 +73,7 @@ BAD = {
     "holds NaN": b'{"a": NaN}',
     "holds 1e999": b"[1e999]",
     "'a' twice": b'{"a": 1, "a": 2}',
-    "comma": b"[1,]",
+    "a comma comes before": b"[1,]",
     "UTF-8": '"é"'.encode("latin-1"),
     "escape": b'"\\ud800"',
     "levels deep": b"[" * 300 + b"]" * 300,
