@@ -103,7 +103,7 @@ class Connection:
     @blocking
     def pause(self, *, for_: Duration | None = None) -> Steps[None]:
         """Pause every queue, also those that do not exist yet."""
-        return acting.pause(self.session, "", options.seconds_or_none("for_", for_, 0.001))
+        return acting.pause(self.session, "", for_)
 
     @blocking
     def resume(self) -> Steps[None]:

@@ -219,9 +219,7 @@ class Queue(Generic[T, R]):
     @blocking
     def pause(self, *, for_: Duration | None = None) -> Steps[None]:
         """Have every worker start no more tasks, for a while or until `resume`."""
-        yield from acting.pause(
-            self._session, self.name, options.seconds_or_none("for_", for_, 0.001)
-        )
+        yield from acting.pause(self._session, self.name, for_)
         if feed := self._service.feed:
             feed.give_back_waiting()
 

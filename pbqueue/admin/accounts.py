@@ -116,14 +116,10 @@ def _has_collection(session: Session) -> Steps[bool]:
 
 
 def _members(session: Session) -> Steps[dict[str, dict[str, Any]]]:
-    members: dict[str, dict[str, Any]] = {}
-    more = yield from _has_collection(session)
-    while more:
-        path = f"{_RECORDS}?sort=email&perPage=500&skipTotal=1&page={len(members) // 500 + 1}"
-        page = (yield from session.fetch("GET", path))["items"]
-        members |= {member["email"]: member for member in page}
-        more = len(page) == 500
-    return members
+    if not (yield from _has_collection(session)):
+        return {}
+    members = yield from session.fetch_all(_RECORDS, "sort=email")
+    return {member["email"]: member for member in members}
 
 
 def _grant(session: Session) -> Steps[None]:

@@ -117,7 +117,8 @@ def for_each_page(
     return done
 
 
-def pause(session: Session, queue: str, seconds: float | None) -> Steps[None]:
+def pause(session: Session, queue: str, for_: object) -> Steps[None]:
+    seconds = options.seconds_or_none("for_", for_, least=0.001)
     return act(session, "pause", queue, FOR_EVER if seconds is None else seconds)
 
 
@@ -170,8 +171,7 @@ def maintain(session: Session, progress: Progress | None = None) -> Steps[None]:
     """All that workers do unasked, schedules aside: reap, promote, expire and sweep."""
     for steps in itertools.count(1):
         step = yield from working.upkeep(session, {"reap": True, "sweep": True})
-        yield from calls.ring(session, step.errands.ring)
-        yield from calls.announce(session, step.errands.news)
+        yield from step.errands.run(session)
         if progress:
             progress(steps)
         if step.more or step.sweep_in <= -1 or step.errands.news:

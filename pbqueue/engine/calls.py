@@ -35,6 +35,13 @@ class Errands(NamedTuple):
     def of(cls, reply: dict[str, Any]) -> "Errands":
         return cls(reply["ring"], reply["news"], bool(reply["behind"]))
 
+    def along_with(self, later: "Errands") -> "Errands":
+        return self._replace(ring=self.ring + later.ring, news=self.news + later.news)
+
+    def run(self, session: Session, **how: Any) -> Steps[None]:
+        yield from ring(session, self.ring, **how)
+        yield from announce(session, self.news, **how)
+
 
 def reply_text(receipt: Receipt) -> str:
     if receipt.version != VERSION:

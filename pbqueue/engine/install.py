@@ -30,13 +30,7 @@ def sql(session: Session, statements: str) -> Steps[list[list[Any]]]:
 
 
 def live_collections(session: Session) -> Steps[list[schema.Collection]]:
-    found: list[schema.Collection] = []
-    while len(found) % 500 == 0:
-        path = f"/api/collections?perPage=500&skipTotal=1&page={len(found) // 500 + 1}"
-        if not (page := (yield from session.fetch("GET", path))["items"]):
-            break
-        found += page
-    return found
+    return session.fetch_all("/api/collections")
 
 
 def names_of(session: Session, kind: str) -> Steps[set[str]]:

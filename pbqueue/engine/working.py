@@ -181,7 +181,7 @@ def upkeep(session: Session, args: dict[str, Any], **how: Any) -> Steps[Upkept]:
         timing = Timing(**stored)
         tick = {"was": due, "tick": timing.latest(due, clock), "next_at": timing.next_after(clock)}
         _, more = yield from calls.command(session, "tick", queue, tick | {"name": name}, **how)
-        errands = errands._replace(ring=errands.ring + more.ring, news=errands.news + more.news)
+        errands = errands.along_with(more)
     unfinished = bool(value["more"]) or errands.behind
     reap_in = max(0.001, value["reap_at"] - clock) if value["reap_at"] else 0
     return Upkept(
@@ -195,8 +195,7 @@ def leave(session: Session, pattern: str, *, dead: bool, **how: Any) -> Steps[No
     more = True
     while more:
         locks_left, errands = yield from calls.command(session, "leave", args=args, **how)
-        yield from calls.ring(session, errands.ring, **how)
-        yield from calls.announce(session, errands.news, **how)
+        yield from errands.run(session, **how)
         more = (dead and locks_left) or (errands.behind and bool(errands.news))
 
 

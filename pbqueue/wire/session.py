@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 TIMEOUT = 30.0
 FIRST_CONTACT = 1.5  # a server that has never answered is more likely a wrong URL than an outage
+PER_PAGE = 500
 TOKENS_PER_REQUEST = 4  # a new token can die too, before its first use
 SUPERUSERS_ID = "pbc_3142635823"
 # PocketBase mails the account for each new pair of address and user agent, so this never varies.
@@ -123,6 +124,16 @@ class Session:
         if response.status >= 300:
             raise ServerError(f"PocketBase refused {method} {path}: {response.explain()}")
         return response.json() if response.body else None
+
+    def fetch_all(self, path: str, query: str = "") -> Steps[list[dict[str, Any]]]:
+        """The items of every page of a list."""
+        items: list[dict[str, Any]] = []
+        while True:
+            paging = f"perPage={PER_PAGE}&skipTotal=1&page={len(items) // PER_PAGE + 1}"
+            page = (yield from self.fetch("GET", f"{path}?{paging}&{query}".rstrip("&")))["items"]
+            items += page
+            if len(page) < PER_PAGE:
+                return items
 
     def _authorized(self, request: Request) -> Steps[Response]:
         timeout = min(request.timeout, TIMEOUT)

@@ -73,7 +73,6 @@ def _run_errands(held: Held, reported: Reported) -> Steps[None]:
     with contextlib.suppress(PBQueueError):  # the outcome is stored, and polls make up for these
         if errands.behind:
             more = (yield from working.upkeep(session, {}, patient=False)).errands
-            errands = errands._replace(ring=errands.ring + more.ring, news=errands.news + more.news)
+            errands = errands.along_with(more)
             held.claim.feed.worker.keeper.due |= more.behind
-        yield from calls.ring(session, errands.ring, patient=False)
-        yield from calls.announce(session, errands.news, patient=False)
+        yield from errands.run(session, patient=False)
