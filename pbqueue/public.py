@@ -1,6 +1,10 @@
 """The one list of what pbqueue exports."""
 
-from pbqueue.connection import Connection
+from pbqueue.client.connection import Connection
+from pbqueue.client.queue import Queue
+from pbqueue.client.ref import TaskRef
+from pbqueue.client.topic import Topic
+from pbqueue.client.transaction import Transaction
 from pbqueue.errors import (
     AlreadySettled,
     Fail,
@@ -26,13 +30,10 @@ from pbqueue.errors import (
     UnsupportedServer,
     WaitTimeout,
 )
-from pbqueue.events import Event, JobEvent
-from pbqueue.options import Entry
-from pbqueue.queue import Queue
-from pbqueue.ref import TaskRef
-from pbqueue.retry import Retry
-from pbqueue.server import LocalServer
-from pbqueue.task import (
+from pbqueue.local_server import LocalServer
+from pbqueue.model.options import Entry
+from pbqueue.model.retry import Retry
+from pbqueue.model.values import (
     HeldTask,
     PastError,
     QueueInfo,
@@ -45,9 +46,8 @@ from pbqueue.task import (
     Throughput,
     WorkerInfo,
 )
-from pbqueue.topic import Topic
-from pbqueue.transaction import Transaction
 from pbqueue.wire.records import File
+from pbqueue.worker.events import Event, JobEvent
 from pbqueue.worker.job import Job
 from pbqueue.worker.pull import Consumer, consume
 

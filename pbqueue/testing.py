@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from pbqueue.connection import Connection
-    from pbqueue.server import LocalServer
+    from pbqueue.client.connection import Connection
+    from pbqueue.local_server import LocalServer
 
 
 @pytest.fixture(scope="session")
 def pbqueue_server() -> Iterator["LocalServer"]:
     """One server for the whole run, with the schema in it."""
-    from pbqueue.server import LocalServer
+    from pbqueue.local_server import LocalServer
 
     with LocalServer() as server:
         yield server
@@ -31,7 +31,7 @@ def pbqueue_connection(
     Queues made without a connection use the same server during the test, as do subprocesses.
     Handlers and consumers that the test leaves running are stopped.
     """
-    from pbqueue.connection import default_connection
+    from pbqueue.client.connection import default_connection
     from pbqueue.engine import install
     from pbqueue.wire.drivers import run
     from pbqueue.worker import loop, pull, service

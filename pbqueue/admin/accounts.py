@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from pbqueue import options
 from pbqueue.admin.rules import opens_to_accounts
-from pbqueue.connection import Connection
+from pbqueue.client.connection import Connection
 from pbqueue.engine import access, calls, install, schema
 from pbqueue.engine.install import ACCOUNTS, ACCOUNTS_ID
 from pbqueue.errors import InvalidOption, SchemaError
+from pbqueue.model import options
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.session import Session, segment
 from pbqueue.wire.steps import Steps

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pbqueue.admin import bindings
 from pbqueue.admin.phrases import command, count, some
-from pbqueue.connection import Connection
+from pbqueue.client.connection import Connection
 from pbqueue.engine import access, calls, install, reading, schema
 from pbqueue.errors import LoginError, PBQueueError, SchemaError, SettingsError, UnsupportedServer
 from pbqueue.wire.drivers import awaitable, blocking

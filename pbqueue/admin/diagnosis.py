@@ -2,13 +2,13 @@
 
 from datetime import UTC, datetime
 
-from pbqueue import options
 from pbqueue.admin import bindings
 from pbqueue.admin.phrases import clock, command, count, some, span
-from pbqueue.connection import Connection
+from pbqueue.client.connection import Connection
 from pbqueue.engine import calls, reading
 from pbqueue.errors import SchemaError
-from pbqueue.task import HeldTask, QueueInfo, State, Status, WorkerInfo
+from pbqueue.model import options
+from pbqueue.model.values import HeldTask, QueueInfo, State, Status, WorkerInfo
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps

@@ -4,11 +4,11 @@ import functools
 import re
 from dataclasses import dataclass, replace
 
-from pbqueue import options
-from pbqueue.connection import Connection
+from pbqueue.client.connection import Connection
 from pbqueue.engine import acting, reading
 from pbqueue.engine.calls import FOR_EVER
-from pbqueue.options import Duration
+from pbqueue.model import options
+from pbqueue.model.options import Duration
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.steps import Steps
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from pbqueue import options
-from pbqueue.codec import codec_for
-from pbqueue.connection import Connection
+from pbqueue.client.connection import Connection
+from pbqueue.client.listing import with_payload
 from pbqueue.engine import reading
-from pbqueue.listing import with_payload
-from pbqueue.task import Task
+from pbqueue.model import options
+from pbqueue.model.codec import codec_for
+from pbqueue.model.values import Task
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.steps import Steps
 

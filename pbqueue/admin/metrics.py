@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from pbqueue.connection import Connection
+from pbqueue.client.connection import Connection
 from pbqueue.engine import reading
-from pbqueue.task import STATES, QueueInfo, Throughput
+from pbqueue.model.values import STATES, QueueInfo, Throughput
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.steps import Steps
 

@@ -12,8 +12,8 @@ from pbqueue.cli.stats import limits, selected
 from pbqueue.errors import InvalidOption, PBQueueError
 
 if TYPE_CHECKING:
-    from pbqueue.connection import Connection
-    from pbqueue.queue import Queue
+    from pbqueue.client.connection import Connection
+    from pbqueue.client.queue import Queue
 
 commands = typer.Typer()
 
@@ -93,7 +93,7 @@ def cancel(
     Example:
       pbqueue cancel mye5bx7l2h1i700
     """
-    from pbqueue.queue import Queue
+    from pbqueue.client.queue import Queue
 
     connection, too_late = connect(url), []
     for task in [task_by_id(connection, id) for id in dict.fromkeys(ids)]:

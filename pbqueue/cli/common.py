@@ -10,11 +10,11 @@ import typer
 
 from pbqueue.cli.output import say
 from pbqueue.errors import InvalidOption
-from pbqueue.terminal import printable as printable
+from pbqueue.model.text import printable as printable
 
 if TYPE_CHECKING:
-    from pbqueue.connection import Connection
-    from pbqueue.queue import Queue
+    from pbqueue.client.connection import Connection
+    from pbqueue.client.queue import Queue
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _AMOUNT = r"(\d+(?:\.\d+)?|\.\d+) *"
@@ -68,12 +68,12 @@ def write_migration(dir: Path, write: Callable[[], Path]) -> None:
 
 
 def connect(url: str | None) -> "Connection":
-    from pbqueue.connection import Connection
+    from pbqueue.client.connection import Connection
 
     return Connection(url)
 
 
 def open_queue(name: str, url: str | None) -> "Queue":
-    from pbqueue.queue import Queue
+    from pbqueue.client.queue import Queue
 
     return Queue(name, connection=connect(url))

@@ -12,10 +12,10 @@ import typer
 
 from pbqueue.cli.output import Row, cut, moment, say, table
 from pbqueue.cli.stats import oldest, selected
-from pbqueue.connection import Connection
+from pbqueue.client.connection import Connection
 from pbqueue.errors import ServerUnavailable
-from pbqueue.task import QueueInfo, Throughput
-from pbqueue.terminal import printable
+from pbqueue.model.text import printable
+from pbqueue.model.values import QueueInfo, Throughput
 
 BARS = "▁▂▃▄▅▆▇█"
 SPARK = 10  # characters

@@ -12,8 +12,8 @@ from pbqueue.cli.output import Row, as_json, counter, cut, json_list, listing, m
 from pbqueue.errors import TaskNotFound
 
 if TYPE_CHECKING:
-    from pbqueue.connection import Connection
-    from pbqueue.task import Task, WorkerInfo
+    from pbqueue.client.connection import Connection
+    from pbqueue.model.values import Task, WorkerInfo
 
 commands = typer.Typer()
 
@@ -111,7 +111,7 @@ def show(
 
 
 def _facts(task: "Task[Any]") -> dict[str, object]:
-    from pbqueue.task import ENDED
+    from pbqueue.model.values import ENDED
 
     due = "deleted" if task.state in ENDED else "due"
     return {

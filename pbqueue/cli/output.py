@@ -12,7 +12,7 @@ from datetime import datetime
 import typer
 
 from pbqueue.errors import PBQueueError
-from pbqueue.terminal import printable
+from pbqueue.model.text import printable
 
 Row = Sequence[str | int]
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pbqueue.codec import MAX_BYTES, MAX_DEPTH, codec_for
 from pbqueue.errors import PayloadError
+from pbqueue.model.codec import MAX_BYTES, MAX_DEPTH, codec_for
 
 _BLANK = " \t\r\n"
 _BLANKS = re.compile(f"[{_BLANK}]*")

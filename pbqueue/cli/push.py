@@ -13,8 +13,8 @@ from pbqueue.cli.output import counter, say
 from pbqueue.errors import InvalidOption, PayloadError, PBQueueError, ServerUnavailable
 
 if TYPE_CHECKING:
+    from pbqueue.client.queue import Queue
     from pbqueue.engine.pushing import Chunk
-    from pbqueue.queue import Queue
 
 commands = typer.Typer()
 

@@ -14,7 +14,7 @@ from pbqueue.cli.output import say
 from pbqueue.errors import PBQueueError, ServerUnavailable, SettingsError
 
 if TYPE_CHECKING:
-    from pbqueue.server import LocalServer
+    from pbqueue.local_server import LocalServer
 
 commands = typer.Typer()
 
@@ -36,7 +36,7 @@ def serve(
     Example:
       pbqueue serve --dir pb_data --port 8090
     """
-    from pbqueue.server import LocalServer
+    from pbqueue.local_server import LocalServer
     from pbqueue.wire.settings import SERVED
 
     _refuse_a_second(SERVED)
@@ -57,7 +57,7 @@ def serve(
 
 def _refuse_a_second(note: Path) -> None:
     """A note whose login no server takes was left by a `serve` that was killed."""
-    from pbqueue.connection import Connection
+    from pbqueue.client.connection import Connection
 
     try:
         saved = json.loads(note.read_bytes())
@@ -85,7 +85,7 @@ def _exit_on_signals() -> None:
 
 @contextlib.contextmanager
 def _advertised(server: "LocalServer", note: Path) -> Iterator[None]:
-    from pbqueue.server import write_private
+    from pbqueue.local_server import write_private
 
     note.parent.mkdir(mode=0o700, exist_ok=True)
     (note.parent / ".gitignore").write_text("*\n")

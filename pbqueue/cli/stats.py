@@ -9,8 +9,8 @@ from pbqueue.cli.output import Row, json_list, say, table
 from pbqueue.errors import InvalidOption, PBQueueError
 
 if TYPE_CHECKING:
-    from pbqueue.connection import Connection
-    from pbqueue.task import QueueInfo
+    from pbqueue.client.connection import Connection
+    from pbqueue.model.values import QueueInfo
 
 commands = typer.Typer()
 
@@ -37,7 +37,8 @@ def stats(
       pbqueue stats
       pbqueue stats emails --watch
     """
-    from pbqueue import admin, options
+    from pbqueue import admin
+    from pbqueue.model import options
 
     if watch + json + prometheus > 1:
         raise InvalidOption("Give only one of --watch, --json and --prometheus.")
@@ -55,8 +56,8 @@ def stats(
 
 def selected(connection: "Connection", queue: str | None) -> list["QueueInfo"]:
     """A queue that the server has never seen is an empty one."""
-    from pbqueue import options
-    from pbqueue.task import QueueInfo
+    from pbqueue.model import options
+    from pbqueue.model.values import QueueInfo
 
     if queue is None:
         return connection.queues()
@@ -65,7 +66,7 @@ def selected(connection: "Connection", queue: str | None) -> list["QueueInfo"]:
 
 
 def _table(infos: list["QueueInfo"]) -> list[str]:
-    from pbqueue.task import STATES
+    from pbqueue.model.values import STATES
 
     if not infos:
         return ["No queue has had a task yet."]
@@ -112,7 +113,7 @@ def health(
     """
     from pbqueue import admin
     from pbqueue.admin.phrases import some, span
-    from pbqueue.connection import Connection
+    from pbqueue.client.connection import Connection
 
     connection = Connection(url, retry_for=2)
     infos = sorted(selected(connection, queue), key=lambda info: -info.oldest_ready)

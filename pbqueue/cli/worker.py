@@ -58,8 +58,8 @@ def worker(
     Example:
       pbqueue worker app.tasks reports.py:nightly --processes 4
     """
-    from pbqueue.supervisor.plan import Plan
-    from pbqueue.supervisor.pool import Pool
+    from pbqueue.worker.supervisor.plan import Plan
+    from pbqueue.worker.supervisor.pool import Pool
 
     plan = Plan(targets, processes, grace, burst, reload, url, log_format.value, log_level.value)
     Pool(plan).run()

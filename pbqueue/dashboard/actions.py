@@ -3,9 +3,9 @@
 from pydantic import BaseModel
 
 from pbqueue import admin
-from pbqueue.connection import Connection
+from pbqueue.client.connection import Connection
+from pbqueue.client.queue import Queue
 from pbqueue.errors import InvalidOption
-from pbqueue.queue import Queue
 
 
 class Action(BaseModel, extra="forbid"):

@@ -14,15 +14,16 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
-from pbqueue import admin, options
-from pbqueue.connection import Connection
+from pbqueue import admin
+from pbqueue.client.connection import Connection
 from pbqueue.dashboard.actions import ACTIONS
 from pbqueue.dashboard.guard import Guard, checked_hosts
 from pbqueue.dashboard.logins import Logins
 from pbqueue.dashboard.messages import ERROR_HANDLERS, answer, body
 from pbqueue.dashboard.recent import Recent
 from pbqueue.dashboard.views import Query, View, Views, server_time
-from pbqueue.options import Duration
+from pbqueue.model import options
+from pbqueue.model.options import Duration
 
 STATIC = Path(__file__).with_name("static")
 SHARED_FOR = 2  # seconds for which a view's data serves every page that asks

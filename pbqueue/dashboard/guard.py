@@ -8,7 +8,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pbqueue import options
+from pbqueue.model import options
 
 HEADERS = {
     "Content-Security-Policy": (

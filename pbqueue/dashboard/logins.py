@@ -11,7 +11,7 @@ from time import monotonic
 
 from starlette.exceptions import HTTPException
 
-from pbqueue.connection import Connection
+from pbqueue.client.connection import Connection
 from pbqueue.dashboard import identity
 from pbqueue.errors import ServerUnavailable
 from pbqueue.wire.drivers import arun

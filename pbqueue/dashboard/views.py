@@ -6,13 +6,14 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from pbqueue import admin, options
+from pbqueue import admin
 from pbqueue.admin import diagnosis
-from pbqueue.connection import Connection
+from pbqueue.client.connection import Connection
 from pbqueue.dashboard.recent import Recent
 from pbqueue.engine import calls, reading
 from pbqueue.errors import TaskNotFound
-from pbqueue.task import STATES, QueueInfo, State, Status, Throughput, WorkerInfo
+from pbqueue.model import options
+from pbqueue.model.values import STATES, QueueInfo, State, Status, Throughput, WorkerInfo
 from pbqueue.wire.drivers import arun
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps

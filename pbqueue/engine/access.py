@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from pbqueue import options
 from pbqueue.engine import acting, calls, install
 from pbqueue.engine.calls import STATUS
 from pbqueue.errors import InvalidOption, LoginError
+from pbqueue.model import options
 from pbqueue.wire.session import Session, segment
 from pbqueue.wire.steps import Steps
 

@@ -7,12 +7,12 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any, NamedTuple
 
-from pbqueue import options
-from pbqueue.cron import Timing
 from pbqueue.engine import calls, reading, working
 from pbqueue.engine.calls import FOR_EVER
 from pbqueue.errors import InvalidOption
-from pbqueue.task import State
+from pbqueue.model import options
+from pbqueue.model.cron import Timing
+from pbqueue.model.values import State
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Pause, Steps
 

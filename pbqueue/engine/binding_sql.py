@@ -10,9 +10,9 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from pbqueue import options
 from pbqueue.engine.triggers import BINDING_PREFIX
 from pbqueue.errors import InvalidOption
+from pbqueue.model import options
 from pbqueue.wire.session import dump
 
 # A collection's id differs between servers, so the SQL has blanks for it and for the table.

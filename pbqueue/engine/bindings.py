@@ -5,11 +5,11 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from pbqueue import options
 from pbqueue.engine import access, acting, calls, install, migration, schema
 from pbqueue.engine.binding_sql import ID_AS_HEX, TABLE, Binding, digest, filled_in, removal
 from pbqueue.engine.triggers import REQUEST_BYTES
 from pbqueue.errors import InvalidOption
+from pbqueue.model import options
 from pbqueue.wire.ids import new_id
 from pbqueue.wire.session import Session, dump
 from pbqueue.wire.steps import Steps

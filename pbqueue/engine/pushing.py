@@ -7,10 +7,10 @@ from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from pbqueue import options
 from pbqueue.engine import access, calls, reading
 from pbqueue.engine.calls import CALL_BYTES, PUSHES
 from pbqueue.errors import PBQueueError, RequestTooLarge, TaskNotFound
+from pbqueue.model import options
 from pbqueue.wire.calls import Call, Refused
 from pbqueue.wire.ids import run_of
 from pbqueue.wire.session import Session, dump

@@ -5,12 +5,12 @@ from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from pbqueue import options
-from pbqueue.cron import Timing
 from pbqueue.engine import calls, working
 from pbqueue.engine.calls import FOR_EVER, STATS, Errands
 from pbqueue.errors import SchemaError
-from pbqueue.task import (
+from pbqueue.model import options
+from pbqueue.model.cron import Timing
+from pbqueue.model.values import (
     STATES,
     HeldTask,
     PastError,

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypedDict
 
 from pydantic_core import from_json
 
-from pbqueue.cron import Timing
 from pbqueue.engine import calls
 from pbqueue.engine.calls import COMMANDS, EXCHANGES, PUSHES, REPORTS, STATUS, TASKS, Errands
+from pbqueue.model.cron import Timing
 from pbqueue.wire.calls import Call
 from pbqueue.wire.session import Session, dump
 from pbqueue.wire.steps import Steps

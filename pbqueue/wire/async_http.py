@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator
 
 import httpx
 
-from pbqueue.process import PerProcess
 from pbqueue.wire import network
+from pbqueue.wire.process import PerProcess
 from pbqueue.wire.steps import Request, Response
 
 # httpx's pool does work for each pair of a waiting request and a connection, so few do better.

@@ -14,8 +14,8 @@ from collections.abc import Hashable
 import httpx
 
 from pbqueue.errors import SettingsError
-from pbqueue.process import PerProcess
 from pbqueue.wire import network
+from pbqueue.wire.process import PerProcess
 from pbqueue.wire.steps import Request, Response
 
 MOST_IDLE = 32

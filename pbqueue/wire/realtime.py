@@ -17,8 +17,8 @@ from urllib.parse import quote
 import httpx
 
 from pbqueue.errors import PBQueueError
-from pbqueue.process import start_thread
 from pbqueue.wire import drivers, network
+from pbqueue.wire.process import start_thread
 from pbqueue.wire.session import Session, dump
 
 SILENCE = 330  # PocketBase closes a stream after 300 idle seconds

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import httpx
 from pydantic_core import from_json, to_json
 
-from pbqueue import options
 from pbqueue.errors import PayloadError, RecordError, SettingsError
+from pbqueue.model import options
 from pbqueue.wire.calls import Call, Receipt, Refused
 from pbqueue.wire.session import Encoded, Session, dump, segment
 from pbqueue.wire.steps import Pause, Response, Steps

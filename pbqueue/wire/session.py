@@ -22,7 +22,7 @@ from pbqueue.errors import (
     SettingsError,
     UnsupportedServer,
 )
-from pbqueue.process import PerProcess
+from pbqueue.wire.process import PerProcess
 from pbqueue.wire.settings import SUPERUSERS, Settings
 from pbqueue.wire.steps import Pause, Request, Response, Steps, Turns, caller
 

@@ -8,8 +8,8 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pbqueue.engine.working import Details, Outcome
-from pbqueue.events import JobEvent
 from pbqueue.wire.records import Writes
+from pbqueue.worker.events import JobEvent
 
 if TYPE_CHECKING:
     from pbqueue.worker.feed import Feed

@@ -13,8 +13,8 @@ import threading
 import time
 from typing import Any
 
-from pbqueue.process import PerProcess, start_thread
 from pbqueue.wire.drivers import arun, run
+from pbqueue.wire.process import PerProcess, start_thread
 from pbqueue.worker.claim import Held
 from pbqueue.worker.handler import Handler
 from pbqueue.worker.handling import HandlerFeed

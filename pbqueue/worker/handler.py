@@ -6,10 +6,10 @@ import typing
 from collections.abc import Callable
 from typing import Any, TypedDict
 
-from pbqueue import options
 from pbqueue.errors import InvalidOption
-from pbqueue.options import Duration
-from pbqueue.retry import Retry
+from pbqueue.model import options
+from pbqueue.model.options import Duration
+from pbqueue.model.retry import Retry
 from pbqueue.worker.prefetch import Setting
 
 LEASE = 30

@@ -19,14 +19,14 @@ from pbqueue.errors import (
     RecordError,
     TaskNotFound,
 )
-from pbqueue.events import JobEvent
-from pbqueue.options import Duration
-from pbqueue.task import Record, RecordEvent
+from pbqueue.model.options import Duration
+from pbqueue.model.values import Record, RecordEvent
 from pbqueue.wire import records
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.steps import Steps
 from pbqueue.worker import direct, outcomes
 from pbqueue.worker.claim import Held, Settled
+from pbqueue.worker.events import JobEvent
 
 T = TypeVar("T", default=Any)
 

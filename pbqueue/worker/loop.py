@@ -16,7 +16,7 @@ from pbqueue.engine import working
 from pbqueue.engine.calls import COMMANDS, Errands
 from pbqueue.engine.working import ARRIVALS, ORDERS
 from pbqueue.errors import LeaseLost, PBQueueError
-from pbqueue.process import PerProcess, start_thread
+from pbqueue.wire.process import PerProcess, start_thread
 from pbqueue.wire.realtime import Stream
 from pbqueue.wire.session import Session
 from pbqueue.worker.claim import Claim

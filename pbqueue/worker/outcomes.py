@@ -3,9 +3,9 @@
 import traceback
 from typing import Any
 
-from pbqueue import options
 from pbqueue.engine.working import Outcome
 from pbqueue.errors import Fail, PayloadError
+from pbqueue.model import options
 from pbqueue.worker.claim import Held, users_frames
 
 MAX_REASON = 4000

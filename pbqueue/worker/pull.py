@@ -6,11 +6,11 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-from pbqueue import options
 from pbqueue.errors import InvalidOption, LeaseLost, PayloadError, RecordError
-from pbqueue.options import Duration
-from pbqueue.process import PerProcess
+from pbqueue.model import options
+from pbqueue.model.options import Duration
 from pbqueue.wire.drivers import arun, awaitable, blocking, run
+from pbqueue.wire.process import PerProcess
 from pbqueue.wire.steps import Pause, Steps, Wait
 from pbqueue.worker import direct, handler, outcomes
 from pbqueue.worker.claim import Held, Settled

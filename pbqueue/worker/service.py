@@ -13,8 +13,8 @@ from typing import Self
 
 from pbqueue.engine import calls
 from pbqueue.errors import InvalidOption
-from pbqueue.process import PerProcess, start_thread
 from pbqueue.wire.drivers import arun, run
+from pbqueue.wire.process import PerProcess, start_thread
 from pbqueue.wire.steps import Steps, Wait, blocked_loop
 from pbqueue.worker.executors import LoopFeed, ThreadFeed, background_loop, running_feed
 from pbqueue.worker.feed import FLUSH

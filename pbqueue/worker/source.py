@@ -4,10 +4,10 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from pbqueue.codec import Codec
 from pbqueue.engine.acting import Schedule
-from pbqueue.events import Listeners
+from pbqueue.model.codec import Codec
 from pbqueue.wire.session import Session
+from pbqueue.worker.events import Listeners
 
 
 @dataclass(frozen=True)

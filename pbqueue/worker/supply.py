@@ -9,7 +9,7 @@ from concurrent.futures import Future, InvalidStateError
 from pbqueue.engine import calls
 from pbqueue.engine.working import Grant, Turn
 from pbqueue.errors import InvalidOption, ServerUnavailable
-from pbqueue.options import CENTURY
+from pbqueue.model.options import CENTURY
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps, Wait
 from pbqueue.worker.claim import Held

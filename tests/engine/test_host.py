@@ -7,7 +7,7 @@ import pytest
 
 from pbqueue import LocalServer, Queue, SchemaError
 from pbqueue.engine import schema, triggers
-from pbqueue.server import find_binary
+from pbqueue.local_server import find_binary
 from support.engine import faults
 from support.host import Host, text
 from support.tour import tour

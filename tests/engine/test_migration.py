@@ -6,7 +6,7 @@ import pytest
 
 from pbqueue import LocalServer, SettingsError
 from pbqueue.engine import migration, triggers
-from pbqueue.server import find_binary
+from pbqueue.local_server import find_binary
 from support.host import Host, text
 
 

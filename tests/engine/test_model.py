@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 
 from pbqueue.engine import calls, install
 from pbqueue.engine.working import Details
-from pbqueue.task import STATES
+from pbqueue.model.values import STATES
 from pbqueue.wire.drivers import run
 from pbqueue.wire.ids import run_of
 from support.engine import LONG_AGO, Claimed, faults

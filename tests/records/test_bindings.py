@@ -5,7 +5,7 @@ import pytest
 
 from pbqueue import InvalidOption, LocalServer, Queue, RecordEvent
 from pbqueue.admin import why
-from pbqueue.server import find_binary
+from pbqueue.local_server import find_binary
 from support import Api
 
 ALL = ["create", "update", "delete"]

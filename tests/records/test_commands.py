@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from pbqueue import LocalServer, Queue, RecordEvent, SettingsError
 from pbqueue.cli import app
-from pbqueue.server import find_binary
+from pbqueue.local_server import find_binary
 from support import Api
 
 NOTES = """

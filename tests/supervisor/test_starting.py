@@ -3,8 +3,8 @@ import sys
 import pytest
 
 from pbqueue import InvalidOption, LocalServer, Queue
-from pbqueue.supervisor.loading import Target, load
-from pbqueue.supervisor.plan import Plan, WorkerError
+from pbqueue.worker.supervisor.loading import Target, load
+from pbqueue.worker.supervisor.plan import Plan, WorkerError
 from support import until
 
 HANDLER = "jobs.handler()(print)\n"

@@ -1,0 +1,1 @@
+"""What a program holds: connections, queues, topics, transactions and references to tasks."""

@@ -1,0 +1,137 @@
+"""A connection to one PocketBase, and what concerns all of its queues."""
+
+import functools
+import os
+from dataclasses import replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Self
+
+from pbqueue.engine import access, acting, install, reading
+from pbqueue.errors import LoginError
+from pbqueue.model import options
+from pbqueue.model.options import Duration
+from pbqueue.model.values import QueueInfo, ScheduleInfo, Throughput, WorkerInfo
+from pbqueue.wire.drivers import awaitable, blocking
+from pbqueue.wire.session import Session
+from pbqueue.wire.settings import Settings
+from pbqueue.wire.steps import Steps
+
+if TYPE_CHECKING:
+    from pocketbase import PocketBase
+
+
+class Connection:
+    """Making one does no I/O. It is safe across threads, event loops and `fork`.
+
+    What is not given comes from POCKETBASE_URL, with POCKETBASE_EMAIL and POCKETBASE_PASSWORD
+    or with POCKETBASE_TOKEN; else from the `pbqueue serve` of the current folder.
+    A call waits out an outage for `retry_for` seconds. Workers wait for as long as it takes.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        email: str | None = None,
+        password: str | None = None,
+        token: str | None = None,
+        auth_collection: str | None = None,
+        retry_for: Duration = 30,
+    ) -> None:
+        given = Settings(url or "", email or "", password or "", token or "", auth_collection or "")
+        self._retry_for = options.seconds("retry_for", retry_for, most=600)
+        self.session = Session(given.over(Settings.from_environment()), self._retry_for)
+        """The protocol layer, for pbqueue's own use."""
+
+    @classmethod
+    def from_client(cls, client: "PocketBase", *, retry_for: Duration = 30) -> Self:
+        """Use the URL and the login of a client of the `pocketbase` SDK."""
+        if not client.auth_store.token:
+            raise LoginError("The client is not logged in. Call auth_with_password on it first.")
+        connection = cls(retry_for=retry_for)
+        settings = replace(Settings(client.base_url), borrow_token=lambda: client.auth_store.token)
+        connection.session = Session(settings, connection._retry_for)
+        return connection
+
+    @property
+    def url(self) -> str:
+        return self.session.settings.url
+
+    @blocking
+    def import_schema(
+        self, *, dry_run: bool = False, enable_batch: bool = False
+    ) -> Steps[list[str]]:
+        """Install or upgrade the queue. It never deletes. Returns a line for each change."""
+        changes = yield from install.install(self.session, dry_run=dry_run)
+        self.session.local(access.Owners).admitted = False  # a fresh install has no rules
+        if enable_batch:
+            changes += yield from access.enable_batch(self.session, dry_run=dry_run)
+        return changes
+
+    @blocking
+    def uninstall(self) -> Steps[list[str]]:
+        """Remove the queue with all of its tasks. Returns the names of the collections."""
+        return install.uninstall(self.session)
+
+    @blocking
+    def queues(self) -> Steps[list[QueueInfo]]:
+        """Every queue's counts and settings, by name."""
+        return reading.queues(self.session)
+
+    @blocking
+    def workers(self) -> Steps[list[WorkerInfo]]:
+        """The workers that have not said goodbye, each with the tasks that it holds."""
+        return reading.workers(self.session)
+
+    @blocking
+    def schedules(self) -> Steps[list[ScheduleInfo]]:
+        return reading.schedules(self.session)
+
+    @blocking
+    def history(
+        self, queue: str | None = None, *, minutes: int = 60
+    ) -> Steps[dict[datetime, Throughput]]:
+        """What one queue, or all, did in each of the last minutes. A day is kept."""
+        span = options.whole("minutes", minutes, 1, 1440)
+        return reading.history(self.session, queue or "", span)
+
+    @blocking
+    def totals(self) -> Steps[dict[str, Throughput]]:
+        """What each queue has done since the schema was imported."""
+        return reading.totals(self.session)
+
+    @blocking
+    def pause(self, *, for_: Duration | None = None) -> Steps[None]:
+        """Pause every queue, also those that do not exist yet."""
+        return acting.pause(self.session, "", for_)
+
+    @blocking
+    def resume(self) -> Steps[None]:
+        """End every pause."""
+        return acting.resume(self.session, "")
+
+    @blocking
+    def maintain(self, *, progress: acting.Progress | None = None) -> Steps[None]:
+        """Reap stale locks and delete what has expired, as any running worker does."""
+        return acting.maintain(self.session, progress)
+
+    aimport_schema = awaitable(import_schema)
+    auninstall = awaitable(uninstall)
+    aqueues = awaitable(queues)
+    aworkers = awaitable(workers)
+    aschedules = awaitable(schedules)
+    ahistory = awaitable(history)
+    atotals = awaitable(totals)
+    apause = awaitable(pause)
+    aresume = awaitable(resume)
+    amaintain = awaitable(maintain)
+
+
+def default_connection() -> Connection:
+    """The connection of the queues that were given none. It follows the environment."""
+    return _default(Settings.from_environment(), os.getcwd())
+
+
+@functools.lru_cache(maxsize=1)
+def _default(settings: Settings, folder: str) -> Connection:
+    return Connection()

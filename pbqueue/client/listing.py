@@ -1,0 +1,72 @@
+"""A queue's tasks as a lazy sequence, for `for` and `async for`."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, Generic, TypeVar
+
+from pydantic_core import from_json
+
+from pbqueue.engine import reading
+from pbqueue.model.codec import Codec
+from pbqueue.model.values import State, Task
+from pbqueue.wire.drivers import arun, run
+from pbqueue.wire.session import Session
+from pbqueue.wire.steps import Steps
+
+T = TypeVar("T")
+
+
+class Tasks(Generic[T]):
+    """Ready tasks come in the order in which they will run, and others by `due`.
+
+    It is no snapshot: a task that changes state meanwhile may be missed, or come twice.
+    """
+
+    def __init__(
+        self, session: Session, queue: str, state: State | None, codec: Codec[T] | None
+    ) -> None:
+        self._session = session
+        self._queue = queue
+        self._state = reading.checked_state(state) if state is not None else None
+        self._codec = codec
+
+    def __bool__(self) -> bool:
+        return any(True for _ in self)
+
+    def __iter__(self) -> Iterator[Task[T]]:
+        pages, ids = reading.Pages(self._session, self._queue, self._state), list[str]()
+        run(reading.catch_up(self._session))
+        while tasks := run(self._next(pages, ids)):
+            yield from tasks
+
+    async def __aiter__(self) -> AsyncIterator[Task[T]]:
+        pages, ids = reading.Pages(self._session, self._queue, self._state), list[str]()
+        await arun(reading.catch_up(self._session))
+        while tasks := await arun(self._next(pages, ids)):
+            for task in tasks:
+                yield task
+
+    def _next(self, pages: reading.Pages, ids: list[str]) -> Steps[list[Task[T]]]:
+        """About a megabyte of tasks. `ids` holds the rest of the page."""
+        while True:
+            ids += [] if ids else [listed.id for listed in (yield from pages.next())]
+            if not ids:
+                return []
+            shown = yield from reading.show_some(self._session, ids, payloads=bool(self._codec))
+            del ids[: len(shown)]
+            found = [one for one in shown if one and self._state in (None, one.status.state)]
+            if found:
+                return [with_payload(one, self._codec) for one in found]
+
+
+def with_payload(shown: reading.Shown, codec: Codec[T] | None) -> Task[T]:
+    task: Any = _best_reading(shown.payload, codec) if codec else None
+    return Task(**vars(shown.status), task=task)
+
+
+def _best_reading(payload: str, codec: Codec[Any]) -> Any:
+    """Those who list tasks often look for the very ones that do not fit."""
+    for decode in (codec.decode, from_json):
+        with contextlib.suppress(Exception):
+            return decode(payload)
+    return payload

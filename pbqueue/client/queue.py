@@ -1,0 +1,457 @@
+"""`Queue`: the face of the library. The work is done in `engine/` and `worker/`."""
+
+import asyncio
+import builtins
+import functools
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, Literal, TypedDict, Unpack, overload
+
+from typing_extensions import TypeVar
+
+from pbqueue.client import bulk
+from pbqueue.client.connection import Connection, default_connection
+from pbqueue.client.listing import Tasks
+from pbqueue.client.ref import TaskRef
+from pbqueue.engine import access, acting, bindings, pushing, reading
+from pbqueue.engine.acting import Progress, Schedule, Selection
+from pbqueue.engine.calls import FOR_EVER
+from pbqueue.errors import InvalidOption
+from pbqueue.model import options
+from pbqueue.model.codec import Codec, codec_for
+from pbqueue.model.cron import Timing
+from pbqueue.model.generics import declared_types
+from pbqueue.model.options import Duration, Entry, PushOptions
+from pbqueue.model.values import State, Stats
+from pbqueue.wire.drivers import arun, awaitable, blocking, run
+from pbqueue.wire.session import Session
+from pbqueue.wire.steps import Steps
+from pbqueue.worker import handler as handlers
+from pbqueue.worker import pull, service, serving
+from pbqueue.worker.events import EventName, EventStream, Listener, Listeners, on_its_loop
+from pbqueue.worker.handler import Handler, HandlerOptions
+from pbqueue.worker.job import Job
+from pbqueue.worker.loop import Worker
+from pbqueue.worker.prefetch import Setting
+from pbqueue.worker.signatures import BatchDecorator, Decorator
+from pbqueue.worker.source import Source
+
+T = TypeVar("T", default=Any)
+R = TypeVar("R", default=object)
+H = TypeVar("H", bound=Callable[..., object])
+
+DAY = 86400
+
+
+class Limits(TypedDict, total=False):
+    max_running: int | None
+    rate: str | None
+
+
+class Queue(Generic[T, R]):
+    """A named queue of tasks of type `T`. Declaring a result type `R` keeps the results.
+
+    Making one does no I/O. Every method that does has an asyncio twin with an `a` in front.
+    Failed tasks are deleted after `failed_ttl` and results after `result_ttl`; None keeps them.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        connection: Connection | None = None,
+        type: builtins.type[T] | None = None,
+        result_type: builtins.type[R] | None = None,
+        failed_ttl: Duration | None = 7 * DAY,
+        result_ttl: Duration | None = DAY,
+        logger: logging.Logger | None = None,
+    ) -> None:
+        if not isinstance(connection, Connection | None):
+            raise options.invalid("connection", connection, "a Connection: see from_client")
+        self.name = options.name("A queue's name", name)
+        self.failed_ttl = options.seconds_or_none("failed_ttl", failed_ttl)
+        self.result_ttl = options.seconds_or_none("result_ttl", result_ttl)
+        self._connection = connection
+        self._type, self._result_type = type, result_type
+        self._log = logger or logging.getLogger("pbqueue")
+        self._listeners = Listeners()
+        self._schedules: dict[str, Schedule] = {}
+        self._service = service.Service(self.name, self.source)
+
+    @property
+    def connection(self) -> Connection:
+        return self._connection or default_connection()
+
+    @property
+    def _session(self) -> Session:
+        return self.connection.session
+
+    @functools.cached_property
+    def codec(self) -> Codec[T]:
+        """A subscript is known only after `__init__`, so the types are read on first use."""
+        kind = self._type or declared_types(self, Queue, (Any, object))[0]
+        if kind is Any and self._service.handler:
+            kind = self._service.handler.task_type()
+        return codec_for(kind)
+
+    @functools.cached_property
+    def _declared_result(self) -> Any:
+        return self._result_type or declared_types(self, Queue, (Any, object))[1]
+
+    @functools.cached_property
+    def result_codec(self) -> Codec[R]:
+        return codec_for(self._declared_result)
+
+    @property
+    def keeps_results(self) -> bool:
+        return self._declared_result is not object
+
+    def source(self) -> Source:
+        """What a worker needs of this queue. For pbqueue's own use."""
+        return Source(
+            self.name,
+            self._session,
+            self.codec,
+            self.result_codec,
+            self.keeps_results,
+            FOR_EVER if self.failed_ttl is None else self.failed_ttl,
+            FOR_EVER if self.result_ttl is None else self.result_ttl,
+            self._listeners,
+            self._log,
+            self._schedules,
+        )
+
+    # Pushing
+
+    @blocking
+    def push(self, task: T, **given: Unpack[PushOptions]) -> Steps[TaskRef[R]]:
+        """Store a task. It is stored when this returns.
+
+        priority: higher runs first.  delay, run_at: not before then.
+        expires: dropped if not started by then.  key: one unfinished task per key.
+        group: one at a time, in push order.  after: once these tasks have succeeded.
+        keep: keep the result.  owner: the id of the user who may watch its status.
+        """
+        payload, checked = self.codec.encode(task), self.checked(given)
+        pusher = self._session.local(pushing.Pusher)
+        return self.ref((yield from pusher.push(self.name, payload, checked)), checked)
+
+    @blocking
+    def push_many(
+        self, tasks: Iterable[T | Entry[T]], **given: Unpack[PushOptions]
+    ) -> Steps[list[TaskRef[R]]]:
+        """Store tasks as the iterable yields them, in chunks that are each all or nothing.
+
+        Wrap a task in an `Entry` for options of its own. On an error, the first
+        `len(error.stored)` tasks are stored.
+        """
+        return bulk.push_many(self, tasks, given)
+
+    def checked(self, given: PushOptions) -> pushing.Options:
+        """Push options as the engine takes them. For pbqueue's own use."""
+        checked = options.push_options(given) if given else {}
+        if self.keeps_results and given.get("keep") is False:
+            raise InvalidOption(f"{self} declares a result type, so it keeps every result.")
+        return checked | {"keep": True} if self.keeps_results else checked
+
+    def ref(self, stored: pushing.Stored, checked: pushing.Options) -> TaskRef[R]:
+        """The reference of a task that was just pushed. For pbqueue's own use."""
+        kept = "keep" in checked if stored.created else self.keeps_results or None
+        return TaskRef(self, stored.id, kept, stored.created)
+
+    def get(self, task_id: str) -> TaskRef[R]:
+        """The reference of a task that was pushed earlier. This does no I/O."""
+        checked = options.name("A task's id", task_id)
+        return TaskRef(self, checked, kept=self.keeps_results or None, created=False)
+
+    # Looking
+
+    @blocking
+    def size(self) -> Steps[int]:
+        """How many tasks have not ended: those that wait, and those that run."""
+        return (yield from reading.stats(self._session, self.name)).pending_tasks
+
+    @blocking
+    def stats(self) -> Steps[Stats]:
+        """How many tasks are in each state."""
+        return reading.stats(self._session, self.name)
+
+    def tasks(self, state: State | None = None, *, payloads: bool = True) -> Tasks[T]:
+        """The tasks in a state, or in all. `for` and `async for` fetch a page at a time."""
+        return Tasks(self._session, self.name, state, self.codec if payloads else None)
+
+    # Acting
+
+    @blocking
+    def retry(
+        self,
+        *,
+        limit: int | None = None,
+        error: str | None = None,
+        older_than: Duration | None = None,
+        newer_than: Duration | None = None,
+        spread: Duration = 0,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> Steps[int]:
+        """Start failed tasks afresh, oldest first, and return their number.
+
+        `error` is text to find in the reason. `spread` scatters their starts over that time.
+        """
+        selection = Selection.parse("failed", limit, error, older_than, newer_than)
+        return acting.retry_all(self._session, self.name, selection, spread, dry_run, progress)
+
+    @blocking
+    def purge(
+        self,
+        state: State = "failed",
+        *,
+        limit: int | None = None,
+        error: str | None = None,
+        older_than: Duration | None = None,
+        newer_than: Duration | None = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> Steps[int]:
+        """Delete the tasks in a state, and return their number."""
+        selection = Selection.parse(state, limit, error, older_than, newer_than)
+        return acting.purge_all(self._session, self.name, selection, dry_run, progress)
+
+    @blocking
+    def pause(self, *, for_: Duration | None = None) -> Steps[None]:
+        """Have every worker start no more tasks, for a while or until `resume`."""
+        yield from acting.pause(self._session, self.name, for_)
+        if feed := self._service.feed:
+            feed.give_back_waiting()
+
+    @blocking
+    def resume(self) -> Steps[None]:
+        """End this queue's pause, also if all queues were paused."""
+        return acting.resume(self._session, self.name)
+
+    @blocking
+    def configure(self, **limits: Unpack[Limits]) -> Steps[None]:
+        """Store limits that bind all workers together, as in `max_running=10, rate="100/m"`.
+
+        None lifts a limit, and one that is left out stays as it is.
+        """
+        return acting.configure(self._session, self.name, dict(limits))
+
+    # Schedules
+
+    def schedule(
+        self,
+        name: str,
+        task: T,
+        *,
+        cron: str | None = None,
+        tz: str = "UTC",
+        every: Duration | None = None,
+        **given: Unpack[PushOptions],
+    ) -> None:
+        """Push `task` at each tick of a cron line or an interval, while this queue has a worker.
+
+        This does no I/O. It is stored by this queue's worker, or by `save_schedules`.
+        """
+        declared = Schedule.of(
+            Timing.parse(cron, tz, every), self.codec.encode(task), self.checked(given)
+        )
+        self._schedules[options.name("A schedule's name", name)] = declared
+        self._nudge_worker()
+
+    @blocking
+    def save_schedules(self) -> Steps[None]:
+        """Store the declared schedules from a program that runs no worker."""
+        return acting.save_schedules(self._session, self.name, self._schedules)
+
+    @blocking
+    def unschedule(self, name: str) -> Steps[bool]:
+        """Delete a schedule. False if there was none."""
+        declared = self._schedules.pop(options.name("name", name), None)
+        stored = yield from acting.act(self._session, "unschedule", self.name, {"name": name})
+        return bool(declared or stored)
+
+    def _nudge_worker(self) -> None:
+        worker = self._session.local(Worker)
+        worker.keeper.due |= bool(self._schedules)
+        worker.wake()
+
+    # Records and browsers
+
+    @blocking
+    def bind(
+        self,
+        collection: str,
+        *,
+        on: Iterable[Literal["create", "update", "delete"]] = ("create",),
+        changed: Iterable[str] | None = None,
+        owner: str | None = None,
+        backfill: bool = False,
+    ) -> Steps[int]:
+        """Enqueue a `RecordEvent` in the same transaction as each change to a collection.
+
+        Updates count only if a field in `changed` did. `owner` names the field with the id of
+        the user who may watch. `backfill` also enqueues the existing records, and counts them.
+        """
+        binding = bindings.Binding.parse(self.name, collection, on, changed, owner, backfill)
+        return bindings.bind(self._session, binding)
+
+    @blocking
+    def unbind(self, collection: str) -> Steps[bool]:
+        """False if the collection was not bound to this queue."""
+        return bindings.unbind(self._session, self.name, collection)
+
+    @blocking
+    def allow_users(self, collection: str = "users", *, cap: int = 10) -> Steps[None]:
+        """Let logged-in users push from a browser, each with at most `cap` unfinished tasks."""
+        most = options.whole("cap", cap, 1, 100_000)
+        return access.allow_users(self._session, self.name, collection, most)
+
+    @blocking
+    def forbid_users(self) -> Steps[None]:
+        return access.allow_users(self._session, self.name, "", None)
+
+    # Handlers
+
+    @overload
+    def handler(self, **given: Unpack[HandlerOptions]) -> Decorator[T, R]: ...
+    @overload
+    def handler(
+        self, *, batch: int, batch_wait: Duration = ..., **given: Unpack[HandlerOptions]
+    ) -> BatchDecorator[T, R]: ...
+    def handler(self, *bare: object, **given: Any) -> Any:
+        """Register the function, sync or async, that takes `(task)` or `(task, job)`.
+
+        With `batch` it takes lists, and may return a list with a result or an exception for
+        each task. `wait`, `drain`, `worker()` and `pbqueue worker` run it.
+        """
+
+        handlers.check_keywords(bare, given)
+
+        def register(function: H) -> H:
+            self._service.register(Handler(function, **given))
+            vars(self).pop("codec", None)
+            return function
+
+        return register
+
+    @overload
+    def process(self, **given: Unpack[HandlerOptions]) -> Decorator[T, R]: ...
+    @overload
+    def process(
+        self, *, batch: int, batch_wait: Duration = ..., **given: Unpack[HandlerOptions]
+    ) -> BatchDecorator[T, R]: ...
+    def process(self, *bare: object, **given: Any) -> Any:
+        """As `handler`, and start it now, in the background."""
+
+        register = self.handler(*bare, **given)
+
+        def start(function: H) -> H:
+            register(function)
+            if not service.only_registering():
+                run(self._service.start())
+            return function
+
+        return start
+
+    def on_startup(self, hook: H) -> H:
+        """Run this function, sync or async, in each worker process before its first claim."""
+        self._service.on_startup.append(hook)
+        return hook
+
+    def on_shutdown(self, hook: H) -> H:
+        """Run this function, sync or async, in each worker process after its last job."""
+        self._service.on_shutdown.append(hook)
+        return hook
+
+    def worker(self) -> service.Service:
+        """Run the handler inside a `with` block; inside `async with`, on that event loop."""
+        return self._service
+
+    def wait(self) -> None:
+        """Work until Ctrl-C, SIGTERM or `close`, then stop gracefully."""
+        if not service.only_registering():
+            run(serving.serve([self._service]))
+
+    def drain(self, timeout: Duration | None = None) -> None:
+        """Work until no task is ready or running, then stop. Raises `TimeoutError`."""
+        if not service.only_registering():
+            run(self._drain(timeout, None))
+
+    async def adrain(self, timeout: Duration | None = None) -> None:
+        await arun(self._drain(timeout, asyncio.get_running_loop()))
+
+    def _drain(self, timeout: object, loop: service.Loop | None) -> Steps[None]:
+        limit = options.seconds_or_none("timeout", timeout)
+        return serving.serve([self._service], drain=True, timeout=limit, loop=loop)
+
+    @blocking
+    def close(self, timeout: Duration = service.GRACE) -> Steps[None]:
+        """Stop claiming, let running tasks end within `timeout`, and give the rest back."""
+        grace = options.seconds("timeout", timeout)
+        self._service.closed_by_user = not service.only_registering()
+        return self._service.stop(grace)
+
+    # Pulling
+
+    @blocking
+    def reserve(
+        self,
+        timeout: Duration | None = None,
+        *,
+        lease: Duration = handlers.LEASE,
+        max_stalls: int = handlers.MAX_STALLS,
+    ) -> Steps[Job[T] | None]:
+        """Wait for one job, to settle yourself. None on timeout. Only `touch` renews its lease."""
+        return pull.reserve(self.source(), timeout, lease, max_stalls)
+
+    def consume(
+        self,
+        *,
+        timeout: Duration | None = None,
+        lease: Duration = handlers.LEASE,
+        prefetch: Setting = "auto",
+        max_stalls: int = handlers.MAX_STALLS,
+    ) -> pull.Consumer[T]:
+        """The jobs, for `for` or `async for`. Asking for the next acknowledges the last."""
+        return pull.Consumer(
+            self, timeout=timeout, lease=lease, prefetch=prefetch, max_stalls=max_stalls
+        )
+
+    # Events
+
+    def on(self, event: EventName, listener: Listener) -> None:
+        """Call `listener`, on another thread, when this happens in this process's worker."""
+        self._listeners.add(event, on_its_loop(listener))
+        if event == "stats":
+            self._nudge_worker()
+
+    def off(self, event: EventName, listener: Listener) -> None:
+        self._listeners.remove(event, listener)
+
+    def events(self, *names: EventName) -> EventStream:
+        """These events, or all, for `async for`. It ends when the worker stops."""
+        return EventStream(self._listeners, names)
+
+    apush = awaitable(push)
+    apush_many = awaitable(push_many)
+    asize = awaitable(size)
+    astats = awaitable(stats)
+    atasks = tasks
+    aretry = awaitable(retry)
+    apurge = awaitable(purge)
+    apause = awaitable(pause)
+    aresume = awaitable(resume)
+    aconfigure = awaitable(configure)
+    asave_schedules = awaitable(save_schedules)
+    aunschedule = awaitable(unschedule)
+    abind = awaitable(bind)
+    aunbind = awaitable(unbind)
+    aallow_users = awaitable(allow_users)
+    aforbid_users = awaitable(forbid_users)
+    aclose = awaitable(close)
+    areserve = awaitable(reserve)
+    aconsume = consume
+
+    def __repr__(self) -> str:
+        return f"<Queue {self.name!r}>"

@@ -1,0 +1,107 @@
+"""`Transaction`: tasks and the application's records, stored together or not at all."""
+
+import json
+from typing import Self, TypeVar, Unpack
+
+from pbqueue.client.connection import Connection, default_connection
+from pbqueue.client.queue import Queue
+from pbqueue.client.ref import TaskRef
+from pbqueue.engine import access, calls
+from pbqueue.engine.pushing import Chunk, Stored
+from pbqueue.errors import InvalidOption, TaskNotFound
+from pbqueue.model.options import PushOptions
+from pbqueue.model.values import Record
+from pbqueue.wire import records
+from pbqueue.wire.calls import Refused
+from pbqueue.wire.drivers import arun, run
+from pbqueue.wire.steps import Steps
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Transaction:
+    """Use it in `with` or `async with`. It commits when the block ends without an error.
+
+    It needs the batch API, whose default limit is 50 changes. A queue's pushes count as one.
+    """
+
+    def __init__(self, connection: Connection | None = None) -> None:
+        self._session = (connection or default_connection()).session
+        self._writes = records.Writes()
+        self._chunks: list[Chunk] = []
+        self._refs: list[tuple[TaskRef[object], Chunk, int]] = []
+        self._entered = self._open = False
+
+    def create_record(self, collection: str, data: Record) -> str:
+        """Returns the id that the record will have."""
+        return self._pending().create(collection, data)
+
+    def update_record(self, collection: str, id: str, data: Record) -> None:
+        self._pending().update(collection, id, data)
+
+    def delete_record(self, collection: str, id: str) -> None:
+        self._pending().delete(collection, id)
+
+    def push(self, queue: Queue[T, R], task: T, **given: Unpack[PushOptions]) -> TaskRef[R]:
+        """The reference gets its id when the transaction commits."""
+        self._pending()
+        if queue.connection.url != self._session.settings.url:
+            raise InvalidOption(
+                f"{queue} is on another server. Pass its connection to Transaction."
+            )
+        payload, checked = queue.codec.encode(task), queue.checked(given)
+        chunk = next((c for c in reversed(self._chunks) if c.queue == queue.name), None)
+        if not (chunk and chunk.add(payload, checked)):
+            self._chunks.append(chunk := Chunk(queue.name))
+            chunk.add(payload, checked)
+        ref = queue.ref(Stored("", True), checked)
+        self._refs.append((ref, chunk, len(chunk.payloads) - 1))  # type: ignore[arg-type]
+        return ref
+
+    def _pending(self) -> records.Writes:
+        if not self._open:
+            raise InvalidOption("A Transaction works only inside its `with` block.")
+        return self._writes
+
+    def _end(self, *, commit: bool) -> Steps[None]:
+        self._open = False
+        if not commit or not (self._chunks or self._writes.items):
+            return
+        # Without the triggers a call does nothing, and the records would be saved alone.
+        yield from calls.query(self._session, "ping")
+        if any(chunk.has_owner for chunk in self._chunks):
+            yield from self._session.local(access.Owners).admit()
+        # Even with no task there is a call, since its receipt makes a repeat harmless.
+        made = [chunk.call(strict=True) for chunk in self._chunks] or [calls.ring_call("")]
+        try:
+            receipts = yield from records.commit(self._session, made, self._writes.items)
+        except Refused as error:
+            if any("after" in given for chunk in self._chunks for given in chunk.options):
+                raise TaskNotFound(
+                    "Nothing was saved, since after= names a task that is missing or not kept. "
+                    "A parent needs a declared result type or keep=True."
+                ) from error
+            raise
+        stored = {
+            chunk: chunk.read(json.loads(calls.reply_text(receipt)))
+            for chunk, receipt in zip(self._chunks, receipts, strict=False)
+        }
+        for ref, chunk, place in self._refs:
+            ref.id, ref.created = stored[chunk][place]
+            ref.kept = ref.kept if ref.created else None
+
+    def __enter__(self) -> Self:
+        if self._entered:
+            raise InvalidOption("A Transaction is for one `with` block. Make another.")
+        self._entered = self._open = True
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        run(self._end(commit=error is None))
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, error: object, *_: object) -> None:
+        await arun(self._end(commit=error is None))

@@ -1,0 +1,128 @@
+"""From MODULE[:QUEUE] to the handlers that it names."""
+
+import contextlib
+import importlib
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+from pbqueue.client.queue import Queue
+from pbqueue.errors import LoginError, SchemaError, ServerUnavailable, SettingsError
+from pbqueue.worker import outcomes
+from pbqueue.worker.service import Service, collecting
+from pbqueue.worker.supervisor.logs import log
+from pbqueue.worker.supervisor.plan import WorkerError
+
+CONNECTION_ERRORS = (LoginError, SchemaError, ServerUnavailable, SettingsError)
+_NOT_THE_USERS = (
+    "<",
+    f"{Path(__file__).parents[2]}{os.sep}",
+    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib")),
+)
+
+
+class Target(NamedTuple):
+    module: str
+    queue: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Target":
+        drive, rest = os.path.splitdrive(text)
+        module, colon, queue = rest.partition(":")
+        if not module or (colon and not queue):
+            raise WorkerError(f"{text!r} must look like tasks, app.tasks:emails or app/tasks.py.")
+        return cls(drive + module, queue)
+
+    @property
+    def path(self) -> Path | None:
+        """None if it is a module's name."""
+        is_path = self.module.endswith(".py") or os.path.dirname(self.module)
+        return Path(os.path.abspath(self.module)) if is_path else None
+
+
+@contextlib.contextmanager
+def user_code(failure: str) -> Iterator[None]:
+    """Turn an error in the block into one line, with the place in the user's code."""
+    try:
+        yield
+    except CONNECTION_ERRORS:
+        raise
+    except (Exception, SystemExit) as error:
+        log.debug(failure, exc_info=True)
+        frames = traceback.extract_tb(error.__traceback__)
+        places = [
+            f" ({frame.filename}, line {frame.lineno})"
+            for frame in frames
+            if not frame.filename.startswith(_NOT_THE_USERS)
+        ]
+        summary, _ = outcomes.describe(error)
+        raise WorkerError(f"{failure}: {summary}{''.join(places[-1:])}") from None
+
+
+def load(targets: list[Target]) -> list[Service]:
+    """Import the modules. A module stands for every handler that importing it registers."""
+    sys.path.insert(0, os.getcwd())
+    importlib.invalidate_caches()
+    chosen: list[Service] = []
+    with collecting() as registered:
+        # Whole modules go first, so that all that is registered by then is wanted.
+        for target in sorted(targets, key=lambda target: bool(target.queue)):
+            before, module = len(registered), _import(target)
+            if target.queue:
+                chosen += _named(target, module, registered)
+            elif len(registered) > before or _has_handlers(module, registered):
+                chosen += registered
+            else:
+                raise WorkerError(f"{target.module} has no handler. Add one with @queue.handler().")
+    return list(dict.fromkeys(chosen))
+
+
+def _has_handlers(module: ModuleType, registered: list[Service]) -> bool:
+    """For a module that an earlier one has imported already."""
+    queues = [value.worker() for value in vars(module).values() if isinstance(value, Queue)]
+    inside = f"{module.__name__}."
+    homes = [getattr(one.handler and one.handler.function, "__module__", "") for one in registered]
+    return any(queue in registered for queue in queues) or any(
+        f"{home}.".startswith(inside) for home in homes
+    )
+
+
+def _named(target: Target, module: ModuleType, registered: list[Service]) -> list[Service]:
+    if by_name := [service for service in registered if service.name == target.queue]:
+        return by_name
+    if isinstance(queue := getattr(module, target.queue, None), Queue):
+        if queue.worker() in registered:
+            return [queue.worker()]
+        raise WorkerError(f"Queue {queue.name!r} has no handler. Add one with @queue.handler().")
+    known = ", ".join(sorted({service.name for service in registered})) or "none"
+    raise WorkerError(
+        f"{target.module} has no handler for a queue {target.queue!r}. It has these: {known}."
+    )
+
+
+def _import(target: Target) -> ModuleType:
+    path = target.path
+    name = _make_importable(path) if path else target.module
+    with user_code(f"Cannot import {target.module}"):
+        module = importlib.import_module(name)
+    meant = path or Path(f"{name}.py")
+    found = getattr(module, "__file__", None)
+    if meant.is_file() and not (found and meant.samefile(found)):
+        raise WorkerError(f"{meant} has the name of another module, {name}. Rename the file.")
+    return module
+
+
+def _make_importable(path: Path) -> str:
+    """The module's name inside its package, so that its relative imports work."""
+    if not (path.is_dir() or (path.is_file() and path.suffix == ".py")):
+        raise WorkerError(f"There is no Python file {path}.")
+    folder, names = path.parent, [path.stem] if path.stem != "__init__" else []
+    while (folder / "__init__.py").exists() and folder != folder.parent:
+        folder, names = folder.parent, [folder.name, *names]
+    sys.path.insert(0, str(folder))
+    return ".".join(names)

@@ -1,0 +1,247 @@
+import dataclasses
+import enum
+import json
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import (
+    AfterValidator,
+    Base64Bytes,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    computed_field,
+)
+from pydantic.alias_generators import to_camel
+from typing_extensions import TypedDict
+
+from pbqueue import PayloadError
+from pbqueue.model.codec import MAX_BYTES, MAX_DEPTH, codec_for
+
+plain_json = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=8,
+)
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+@dataclasses.dataclass
+class Blob:
+    data: bytes
+
+
+class Chunk(TypedDict):
+    data: bytes
+
+
+class Cat(BaseModel):
+    type: Literal["any"] = "any"
+    photo: bytes = b""
+
+
+class Dog(BaseModel):
+    type: Literal["model"] = "model"
+    photo: bytes = b""
+
+
+class Tree(BaseModel):
+    leaf: bytes
+    children: list["Tree"] = []
+
+
+class Rich(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, extra="forbid")
+    blob: Blob
+    chunk: Chunk
+    tree: Tree
+    pet: Cat | Dog = Field(discriminator="type")
+    api_key: SecretStr
+    sent_at: datetime
+    price: Decimal
+    uuid: UUID
+    colour: Colour
+    default: bytes | None = None
+    metadata: dict[str, Any] = {}
+    renamed: int = Field(0, serialization_alias="other")
+
+    @computed_field
+    @property
+    def double(self) -> int:
+        return 2 * self.renamed
+
+
+class Email(BaseModel):
+    to: str = Field(min_length=3)
+    score: float | None = None
+    extras: dict = {}
+
+
+def nested(depth):
+    value = 0
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+def round_trip(kind, value):
+    codec = codec_for(kind)
+    return codec.decode(codec.encode(value))
+
+
+@given(plain_json)
+def test_plain_json_comes_back_exactly(value):
+    assert json.dumps(round_trip(Any, value)) == json.dumps(value)
+
+
+@given(st.binary(max_size=40))
+def test_bytes_and_rich_types_survive_wherever_they_sit(data):
+    rich = Rich(
+        blob=Blob(data),
+        chunk={"data": data},
+        tree=Tree(leaf=data, children=[Tree(leaf=data)]),
+        pet=Dog(photo=data),
+        api_key="hunter2",
+        sent_at=datetime(2030, 1, 2, 3, 4, 5, 6, UTC),
+        price=Decimal("1.10"),
+        uuid=UUID(int=7),
+        colour=Colour.RED,
+        default=data,
+        metadata={"big": 2**70},
+        renamed=4,
+    )
+    assert round_trip(Rich, rich) == rich
+    assert round_trip(bytes, data) == data
+    assert round_trip(list[Blob], [Blob(data)]) == [Blob(data)]
+
+
+def test_a_type_with_its_own_way_of_writing_bytes_keeps_it():
+    class Hex(BaseModel):
+        model_config = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
+        data: bytes
+
+    class Encoded(BaseModel):
+        data: Base64Bytes
+
+    assert codec_for(Hex).encode(Hex(data=b"\xff")) == '{"data":"ff"}'
+    assert round_trip(Encoded, Encoded(data=b"/wA=")).data == b"\xff\0"
+
+
+def test_a_model_goes_into_an_untyped_queue_as_its_json():
+    assert round_trip(Any, {"mail": Email(to="abc")})["mail"]["to"] == "abc"
+
+
+def circular():
+    value = []
+    value.append(value)
+    return value
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "told"),
+    [
+        (Email, "hello", "does not fit Email"),
+        (Email, {"score": 1}, "to: Field required"),
+        (Email, Email.model_construct(to="x"), "to: String should have at least 3"),
+        (Email, Email(to="abc", score=float("nan")), "NaN or infinity"),
+        (Email, Email(to="abc", extras={"a": b"x"}), "type bytes"),
+        (int, 1.5, "does not fit int"),
+        (Any, {"a": float("inf")}, "NaN or infinity"),
+        (Any, {1, 2}, "type set"),
+        (Any, object(), "type object"),
+        (Any, datetime.now(UTC), "type datetime"),
+        (Any, "\ud800", "not JSON"),
+        (Any, "x" * MAX_BYTES, "limit is 2,097,152"),
+        (Any, nested(MAX_DEPTH + 2), "levels deep"),
+        (Any, nested(5000), "levels deep"),
+        (list[Any], nested(5000), "levels deep"),
+        (Any, circular(), "contains itself"),
+    ],
+    ids=lambda value: (
+        value if isinstance(value, str) and value.isascii() and len(value) < 50 else ""
+    ),
+)
+def test_what_would_not_come_back_is_refused_with_the_cause(kind, value, told):
+    with pytest.raises(PayloadError, match=told):
+        codec_for(kind).encode(value)
+
+
+class Welcome(BaseModel):
+    to: str = "abc"
+
+
+class Goodbye(BaseModel):
+    to: str = "abc"
+
+
+class LongWelcome(Welcome):
+    text: str = "hello"
+
+
+class Doubled(BaseModel):
+    n: Annotated[int, AfterValidator(lambda n: n * 2)]
+
+
+class Open(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "told"),
+    [
+        (Welcome | Goodbye, Goodbye(), "read as Welcome, not Goodbye"),
+        (list[Welcome], [LongWelcome()], "0 would be read as Welcome"),
+        (str | bytes, b"hi", "it changes"),
+        (Doubled, Doubled(n=1), "n changes"),
+        (Open, Open(photo=b"hi"), "photo changes"),
+        (Any, {1: "a", "1": "b"}, "loses items"),
+    ],
+)
+def test_what_would_come_back_changed_is_refused(kind, value, told):
+    with pytest.raises(PayloadError, match=told):
+        codec_for(kind).encode(value)
+
+
+def test_harmless_differences_pass():
+    class Same(Welcome):
+        pass
+
+    class Partial(BaseModel):
+        local: str = Field("", exclude=True)
+
+    assert round_trip(Welcome, Same(to="x")) == Welcome(to="x")
+    assert round_trip(Partial, Partial(local="x")) == Partial()
+    assert round_trip(Any, {1: (2, 3)}) == {"1": [2, 3]}
+
+
+def test_payloads_at_the_limits_pass():
+    assert round_trip(Any, nested(MAX_DEPTH)) == nested(MAX_DEPTH)
+    assert len(codec_for(str).encode("x" * (MAX_BYTES - 2))) == MAX_BYTES
+    assert round_trip(Any, "NaN and Infinity") == "NaN and Infinity"
+
+
+def test_errors_do_not_quote_the_payload():
+    with pytest.raises(PayloadError) as raised:
+        codec_for(Email).encode({"to": "abc", "score": "hunter2"})
+    assert "hunter2" not in str(raised.value) and raised.value.__cause__ is None
+
+
+def test_a_type_that_pydantic_cannot_check_is_named():
+    class Opaque:
+        pass
+
+    with pytest.raises(PayloadError, match="cannot check Opaque"):
+        codec_for(Opaque)
