@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, ParamSpec, TypeVar
 
-from pbqueue.wire import async_http, blocking_http
+from pbqueue.wire import http
 from pbqueue.wire.steps import Pause, Request, Response, Steps, Wait, blocking_on_loop
 
 P = ParamSpec("P")
@@ -75,7 +75,7 @@ def _do(step: Request | Pause | Wait) -> Response | bool | None:
         with contextlib.suppress(TimeoutError):
             step.future.exception(step.timeout)
         return step.future.done()
-    return blocking_http.send(step)
+    return http.send(step)
 
 
 async def _ado(step: Request | Pause | Wait) -> Response | bool | None:
@@ -84,7 +84,7 @@ async def _ado(step: Request | Pause | Wait) -> Response | bool | None:
         return None
     if isinstance(step, Wait):
         return await _await(step.future, step.timeout)
-    return await async_http.send(step)
+    return await http.asend(step)
 
 
 async def _await(future: Future[Any], timeout: float | None) -> bool:

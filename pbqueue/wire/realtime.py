@@ -17,7 +17,7 @@ from urllib.parse import quote
 import httpx
 
 from pbqueue.errors import PBQueueError
-from pbqueue.wire import drivers, network
+from pbqueue.wire import drivers, http
 from pbqueue.wire.process import start_thread
 from pbqueue.wire.session import Session, dump
 
@@ -130,8 +130,8 @@ class _Reader:
 
     def _read(self) -> None:
         request = self._session.request("GET", "/api/realtime", SILENCE)
-        with httpx.HTTPTransport(**network.transport_options(request.url)) as transport:
-            response = transport.handle_request(network.for_httpx(request))
+        with httpx.HTTPTransport(**http.transport_options(request.url)) as transport:
+            response = transport.handle_request(http.for_httpx(request))
             self._socket = response.extensions["network_stream"].get_extra_info("socket")
             if self._stopped.is_set():
                 return

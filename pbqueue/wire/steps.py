@@ -24,7 +24,7 @@ class Request(NamedTuple):
     body: bytes | None
     timeout: float
     on_sent: Callable[[], None] | None = None
-    """Called by the blocking driver as it starts to wait, to overlap work with the server's."""
+    """Called as the driver starts to wait, to overlap work with the server's."""
 
 
 class Response(NamedTuple):

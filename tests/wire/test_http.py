@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from pbqueue import Connection, Queue, SettingsError
-from pbqueue.wire import network
+from pbqueue.wire import http
 
 
 @contextlib.contextmanager
@@ -51,9 +51,9 @@ def certificate(tmp_path):
         pytest.skip("openssl is not installed, so TLS is not tested")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
-    network.tls.cache_clear()
+    http.tls.cache_clear()
     yield context
-    network.tls.cache_clear()
+    http.tls.cache_clear()
 
 
 def push_both_ways(server, url):
@@ -74,7 +74,7 @@ def test_tls_is_verified_and_its_connection_kept(server, certificate, tmp_path, 
         with pytest.raises(SettingsError, match="SSL_CERT_FILE"):
             push_both_ways(server, f"https://127.0.0.1:{port}")
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
-        network.tls.cache_clear()
+        http.tls.cache_clear()
         assert push_both_ways(server, f"https://127.0.0.1:{port}") == 2
     assert len(greeted) == 2  # one for each driver
 
@@ -97,7 +97,32 @@ def test_a_forward_proxy_gets_the_address_and_its_login(
     with front(server, greet) as port, socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
-        monkeypatch.setattr(network, "proxy_for", lambda url: f"http://me:pw@127.0.0.1:{port}")
+        monkeypatch.setattr(http, "proxy_for", lambda url: f"http://me:pw@127.0.0.1:{port}")
         assert push_both_ways(server, f"{scheme}://{address}") == 2
     for head in heads:
         assert address.encode() in head.split(b"\r\n")[0] and b"Basic bWU6cHc=" in head
+
+
+@pytest.mark.parametrize(("entry", "proxied"), [("{host}:{port}", 0), ("{host}", 0), ("x:1", 2)])
+def test_no_proxy_means_the_same_to_both_drivers(server, monkeypatch, entry, proxied):
+    """The address is this machine's, in a spelling that gets no exception as loopback."""
+    host, greeted = "127.1", []
+
+    def greet(client, _):
+        greeted.append(client)
+        return client
+
+    with front(server, greet) as proxy_port, front(server, lambda client, _: client) as port:
+        for name in ("http_proxy", "HTTP_PROXY"):
+            monkeypatch.setenv(name, f"127.0.0.1:{proxy_port}")
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.setenv(name, entry.format(host=host, port=port))
+        assert push_both_ways(server, f"http://{host}:{port}") == 2
+    assert len(greeted) == proxied
+
+
+def test_a_bad_certificate_file_is_named(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+    http.tls.cache_clear()
+    with pytest.raises(SettingsError, match="certificates that SSL_CERT_FILE"):
+        push_both_ways(server, f"https://127.0.0.1:{server.port}")
