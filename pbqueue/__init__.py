@@ -12,7 +12,7 @@ else:
         if name[0].isupper() or name in ("consume", "__all__"):
             return getattr(importlib.import_module("pbqueue.public"), name)
         if name == "__version__":
-            return importlib.import_module("importlib.metadata").version("pbqueue")
+            return importlib.import_module("pbqueue.model.release").RELEASE
         raise AttributeError(f"module 'pbqueue' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

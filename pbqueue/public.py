@@ -47,9 +47,10 @@ from pbqueue.model.values import (
     WorkerInfo,
 )
 from pbqueue.wire.records import File
+from pbqueue.worker.consumer import Consumer, consume
 from pbqueue.worker.events import Event, JobEvent
 from pbqueue.worker.job import Job
-from pbqueue.worker.pull import Consumer, consume
+from pbqueue.worker.worker import Worker
 
 __all__ = [
     "AlreadySettled",
@@ -98,6 +99,7 @@ __all__ = [
     "Transaction",
     "UnsupportedServer",
     "WaitTimeout",
+    "Worker",
     "WorkerInfo",
     "consume",
 ]

@@ -32,18 +32,16 @@ def pbqueue_connection(
     Handlers and consumers that the test leaves running are stopped.
     """
     from pbqueue.client.connection import default_connection
-    from pbqueue.engine import install
+    from pbqueue.engine.install import live
     from pbqueue.wire.drivers import run
-    from pbqueue.worker import loop, pull, service
+    from pbqueue.worker import consumer, control, lifecycle
 
     for name, value in pbqueue_server.environment.items():
         monkeypatch.setenv(name, value)
     connection = default_connection()
-    run(install.empty(connection.session))
-    earlier = service.running()
+    run(live.empty(connection.session))
+    earlier = lifecycle.running()
     yield connection
-    for started in service.running():
-        if started not in earlier:
-            run(started.stop(grace=0))
-    pull.close_all()
-    loop.dismiss_idle()
+    run(lifecycle.close([one for one in lifecycle.running() if one not in earlier], grace=0))
+    consumer.close_all()
+    control.dismiss_idle()

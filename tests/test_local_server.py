@@ -21,7 +21,7 @@ def test_a_folder_keeps_its_tasks_and_its_private_login(tmp_path):
         connection = server.connection()
         Queue("jobs", connection=connection).push(1)
     with LocalServer(tmp_path / "pb_data") as server:
-        old_token = Connection(server.url, token=connection.session.token)
+        old_token = Connection(server.url, token=connection.session.login.token)
         assert Queue("jobs", connection=old_token).size() == 1
         with Api(server) as api:
             assert api.post("/backups", json={"name": "all.zip"}).is_success

@@ -11,12 +11,15 @@ from typing import Any
 
 from pbqueue.admin.rules import opens_to_accounts
 from pbqueue.client.connection import Connection
-from pbqueue.engine import access, calls, install, schema
-from pbqueue.engine.install import ACCOUNTS, ACCOUNTS_ID
+from pbqueue.engine import calls
+from pbqueue.engine.install import access, live, schema
+from pbqueue.engine.install.schema import ACCOUNTS, ACCOUNTS_ID
+from pbqueue.engine.install.steps import import_collections
 from pbqueue.errors import InvalidOption, SchemaError
 from pbqueue.model import options
 from pbqueue.wire.drivers import awaitable, blocking
-from pbqueue.wire.session import Session, segment
+from pbqueue.wire.server import segment
+from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
 RULE = f'@request.auth.collectionId = "{ACCOUNTS_ID}"'
@@ -58,11 +61,10 @@ class Login:
 @blocking
 def exposed(connection: Connection) -> Steps[dict[str, list[str]]]:
     """The application's collections whose rules a limited login would pass, with the actions."""
-    ours = {collection["name"] for collection in schema.collections()}
     found = {
         collection["name"]: [a for a in _ACTIONS if opens_to_accounts(collection.get(f"{a}Rule"))]
-        for collection in (yield from install.live_collections(connection.session))
-        if collection["name"] not in ours and not collection["system"]
+        for collection in (yield from live.collections(connection.session))
+        if collection["name"] not in schema.IDS and not collection["system"]
     }
     return {name: actions for name, actions in found.items() if actions}
 
@@ -73,7 +75,7 @@ def create(connection: Connection, name: str) -> Steps[Login]:
     session, login = connection.session, Login(_email(name), secrets.token_hex(20))
     yield from access.admit_owners(session)  # a limited login could not set that rule later
     if not (yield from _has_collection(session)):
-        yield from install.import_collections(session, [_COLLECTION])
+        yield from import_collections(session, [_COLLECTION])
     if login.email in (yield from _members(session)):
         raise InvalidOption(f"{login.email} exists. Revoke it first, or choose another name.")
     yield from _grant(session)
@@ -104,7 +106,7 @@ def _email(name: str) -> str:
 
 
 def _has_collection(session: Session) -> Steps[bool]:
-    for collection in (yield from install.live_collections(session)):
+    for collection in (yield from live.collections(session)):
         if (collection["name"] == ACCOUNTS) != (collection["id"] == ACCOUNTS_ID):
             raise SchemaError(
                 f"Limited logins need the name {ACCOUNTS} for a collection of their own. "
@@ -124,9 +126,9 @@ def _members(session: Session) -> Steps[dict[str, dict[str, Any]]]:
 
 def _grant(session: Session) -> Steps[None]:
     for name, actions in _GRANTS.items():
-        live = yield from access.collection(session, name)
-        rules = {key: _widened(live[key]) for key in (f"{action}Rule" for action in actions)}
-        if any(rule != live[key] for key, rule in rules.items()):
+        old = yield from access.collection(session, name)
+        rules = {key: _widened(old[key]) for key in (f"{action}Rule" for action in actions)}
+        if any(rule != old[key] for key, rule in rules.items()):
             yield from access.set_rules(session, name, dict(rules))
 
 

@@ -3,7 +3,8 @@
 from typing import Literal, NamedTuple
 
 from pbqueue.admin.phrases import command, some
-from pbqueue.engine import binding_sql, calls
+from pbqueue.engine import calls
+from pbqueue.engine.install import binding_sql
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 

@@ -7,7 +7,8 @@ from typing import Any, Literal
 from pbqueue.admin import bindings
 from pbqueue.admin.phrases import command, count, some
 from pbqueue.client.connection import Connection
-from pbqueue.engine import access, calls, install, reading, schema
+from pbqueue.engine import calls, queues, schedules, workers
+from pbqueue.engine.install import access, live, schema, steps
 from pbqueue.errors import LoginError, PBQueueError, SchemaError, SettingsError, UnsupportedServer
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.session import Session
@@ -34,11 +35,11 @@ def doctor(connection: Connection) -> Steps[list[Finding]]:
         yield from session.fetch("GET", "/api/health")
     except PBQueueError as error:
         return [_problem("server", error)]
-    login = "a superuser" if session.is_superuser else "a limited login"
+    login = "a superuser" if session.login.is_superuser else "a limited login"
     findings = [Finding("server", "ok", f"{connection.url} takes the login as {login}.")]
     findings.append((yield from _engine(session)))
     for name, check in _SUPERUSER_CHECKS.items():
-        if not session.is_superuser:
+        if not session.login.is_superuser:
             findings.append(Finding(name, "skipped", "It takes a superuser to look."))
             continue
         try:
@@ -64,14 +65,14 @@ def _problem(check: str, error: PBQueueError) -> Finding:
 
 def _engine(session: Session) -> Steps[Finding]:
     try:
-        build = (yield from calls.query(session, "ping"))["build"]
+        build = (yield from calls.ping(session))["build"]
     except PBQueueError as error:
         return _problem("engine", error)
     return Finding("engine", "ok", f"Version {calls.VERSION}, build {build}, answers.")
 
 
 def _schema(session: Session) -> Steps[Finding]:
-    if changes := (yield from install.install(session, dry_run=True)):
+    if changes := (yield from live.install(session, dry_run=True)):
         message = f"It differs from this pbqueue's. An import would {some(changes)}."
         return Finding("schema", "problem", message, IMPORT)
     return Finding("schema", "ok", "The collections and the triggers are up to date.")
@@ -79,27 +80,27 @@ def _schema(session: Session) -> Steps[Finding]:
 
 def _indexes(session: Session) -> Steps[Finding]:
     """SQLite is asked, since a collection may list an index that was dropped behind its back."""
-    if missing := (yield from install.missing_indexes(session)):
+    if missing := (yield from live.missing_indexes(session)):
         return Finding("indexes", "problem", f"Missing: {some(list(missing))}.", IMPORT)
-    return Finding("indexes", "ok", f"All {len(schema.indexes())} are there.")
+    return Finding("indexes", "ok", f"All {len(schema.index_names())} are there.")
 
 
 def _bindings(session: Session) -> Steps[Finding]:
     if faults := (yield from bindings.faults(session)):
         worst = next((fault for fault in faults if fault.level == "problem"), faults[0])
         return Finding("bindings", worst.level, worst.message, worst.fix)
-    bound = (yield from calls.query(session, "catalog"))["bindings"]
+    bound = (yield from calls.query(session, "bindings"))["bindings"]
     return Finding("bindings", "ok", f"{count(len(bound), 'binding')}, none broken.")
 
 
 def _user_pushes(session: Session) -> Steps[Finding]:
     """The rule travels with a copy of the collections, and the settings behind it do not."""
-    settings = (yield from calls.query(session, "catalog"))["settings"]
-    allowed = {name for name, (_, _, _, _, cap, *_) in settings.items() if cap}
+    open_queues = yield from calls.query(session, "open_queues")
+    allowed = set(open_queues)
     rule = (yield from access.collection(session, calls.STATUS))["createRule"]
-    marked = yield from install.sql(session, "SELECT queue FROM queue_counts WHERE state = 'open'")
+    marked = yield from steps.sql(session, "SELECT queue FROM queue_counts WHERE state = 'open'")
     said = f"Users may push to {some(sorted(allowed)) or 'no queue'}"
-    if rule == access.create_rule(settings) and allowed == {name for (name,) in marked}:
+    if rule == access.create_rule(open_queues) and allowed == {name for (name,) in marked}:
         return Finding("user pushes", "ok", f"{said}.")
     message = f"{said}, but the create rule of {calls.STATUS} disagrees."
     fix = "Run `pbqueue allow-users` for each queue that is open, or `pbqueue forbid-users`."
@@ -108,11 +109,11 @@ def _user_pushes(session: Session) -> Steps[Finding]:
 
 def _relations(session: Session) -> Steps[Finding]:
     """The engine deletes in SQL, so PocketBase does not clear what points at the record."""
-    live = yield from install.live_collections(session)
-    ours = {collection["id"] for collection in schema.installed(live)}
+    collections = yield from live.collections(session)
+    ours = {one["id"] for one in collections if one["name"] in schema.IDS}
     fields = [
         f"{collection['name']}.{field['name']}"
-        for collection in live
+        for collection in collections
         if collection["id"] not in ours and collection["type"] != "view"
         for field in collection["fields"]
         if field.get("collectionId") in ours
@@ -127,7 +128,7 @@ def _request_log(session: Session) -> Steps[Finding]:
     logs = (yield from session.fetch("GET", "/api/settings"))["logs"]
     if not logs["maxDays"] or logs["minLevel"] > 0:
         return Finding("request log", "ok", "PocketBase does not log successful requests.")
-    hours = yield from session.fetch("GET", "/api/logs/stats", timeout=install.SLOW)
+    hours = yield from session.fetch("GET", "/api/logs/stats", timeout=steps.SLOW)
     return log_growth([hour["total"] for hour in sorted(hours, key=_date)], logs["maxDays"])
 
 
@@ -155,8 +156,8 @@ def _rate_limits(session: Session) -> Steps[Finding]:
     if not rules:
         return Finding("rate limits", "ok", "None applies to the queue's calls.")
     named = some([f"{r['label']} ({r['maxRequests']} in {r['duration']} s)" for r in rules])
-    live = yield from install.live_collections(session)
-    if all(collection["id"] != install.ACCOUNTS_ID for collection in live):
+    collections = yield from live.collections(session)
+    if all(collection["id"] != schema.ACCOUNTS_ID for collection in collections):
         return Finding("rate limits", "ok", f"Superusers are exempt from {named}.")
     excluded = f", except at {some(ips)}" if (ips := limits.get("excludedIPs")) else ""
     return Finding(
@@ -177,11 +178,11 @@ def _hits_workers(rule: dict[str, Any]) -> bool:
 
 
 def _queues(session: Session) -> Steps[list[Finding]]:
-    workers = [worker for worker in (yield from reading.workers(session)) if worker.alive]
-    consumed = {name for worker in workers for name in worker.queues}
-    ticking = {schedule.queue for schedule in (yield from reading.schedules(session))}
+    alive = [worker for worker in (yield from workers.listed(session)) if worker.alive]
+    consumed = {name for worker in alive for name in worker.queues}
+    ticking = {schedule.queue for schedule in (yield from schedules.listed(session))}
     findings = []
-    for info in (yield from reading.queues(session)):
+    for info in (yield from queues.all_infos(session)):
         if info.paused and not info.paused_until:
             fix = f"Run {command('resume', info.queue)}."
             findings.append(Finding("queues", "warning", f"{info.queue} is paused.", fix))

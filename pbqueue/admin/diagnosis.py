@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 from pbqueue.admin import bindings
 from pbqueue.admin.phrases import clock, command, count, some, span
 from pbqueue.client.connection import Connection
-from pbqueue.engine import calls, reading
+from pbqueue.engine import calls, queues, tasks
+from pbqueue.engine.workers import listed as list_workers
 from pbqueue.errors import SchemaError
 from pbqueue.model import options
 from pbqueue.model.values import HeldTask, QueueInfo, State, Status, WorkerInfo
@@ -22,9 +23,9 @@ def why(connection: Connection, queue: str) -> Steps[str]:
     """What holds the queue up and what frees it; or that nothing does."""
     session, name = connection.session, options.name("A queue's name", queue)
     try:
-        known = {info.queue: info for info in (yield from reading.queues(session))}
-        workers = yield from reading.workers(session)
-        now = datetime.fromtimestamp((yield from calls.query(session, "ping"))["clock"], UTC)
+        known = {info.queue: info for info in (yield from queues.all_infos(session))}
+        workers = yield from list_workers(session)
+        now = datetime.fromtimestamp((yield from calls.ping(session))["clock"], UTC)
     except SchemaError as error:
         return f"{name} cannot move: {str(error)[0].lower()}{str(error)[1:]}"
     if name in known or any(name in worker.queues for worker in workers):
@@ -79,7 +80,7 @@ class _Case:
 
     def _unattended(self) -> Steps[str]:
         """A worker that said goodbye leaves no trace but the minutes in which it did something."""
-        history = yield from reading.history(self._session, self._info.queue, 1440)
+        history = yield from queues.history(self._session, self._info.queue, 1440)
         signs = [minute for minute, did in history.items() if did.started or did.succeeded]
         signs += (worker.last_seen for worker in self._known)
         lack = f"has had no worker since {clock(max(signs))}" if signs else "has no worker"
@@ -159,7 +160,7 @@ class _Case:
         return (self._now - moment).total_seconds()
 
     def _awaited_parents(self) -> Steps[list[Status]]:
-        children = yield from self._first("blocked", reading.PAGE)
+        children = yield from self._first("blocked", tasks.PAGE)
         ids = list(dict.fromkeys(parent for child in children for parent in child.after))
         parents = yield from self._statuses(ids[:MAX_PARENTS])
         return [parent for parent in parents if parent.state != "succeeded"]
@@ -167,11 +168,11 @@ class _Case:
     def _first(self, state: State, most: int) -> Steps[list[Status]]:
         if not getattr(self._info, state):
             return []
-        page = yield from reading.Pages(self._session, self._info.queue, state).next()
+        page = yield from tasks.Pages(self._session, self._info.queue, state).next()
         return (yield from self._statuses([task.id for task in page[:most]]))
 
     def _statuses(self, ids: list[str]) -> Steps[list[Status]]:
-        return [shown.status for shown in (yield from reading.show(self._session, ids)) if shown]
+        return [shown.status for shown in (yield from tasks.show(self._session, ids)) if shown]
 
 
 awhy = awaitable(why)

@@ -5,8 +5,10 @@ import re
 from dataclasses import dataclass, replace
 
 from pbqueue.client.connection import Connection
-from pbqueue.engine import acting, reading
+from pbqueue.engine import actions
 from pbqueue.engine.calls import FOR_EVER
+from pbqueue.engine.queues import Progress
+from pbqueue.engine.tasks import Listed, Pages
 from pbqueue.model import options
 from pbqueue.model.options import Duration
 from pbqueue.wire.drivers import awaitable, blocking
@@ -70,16 +72,16 @@ def causes(
     queue: str,
     limit: int | None = None,
     *,
-    progress: acting.Progress | None = None,
+    progress: Progress | None = None,
 ) -> Steps[list[Cause]]:
     """Why a queue's failed tasks failed: the `limit` commonest causes, the commonest first."""
     most = None if limit is None else options.whole("limit", limit, 0, FOR_EVER)
     name = options.name("A queue's name", queue)
-    pages = reading.Pages(connection.session, name, "failed", reasons=True)
+    pages = Pages(connection.session, name, "failed", reasons=True)
     found: dict[str, Cause] = {}
     read = 0
     while page := (yield from pages.next()):
-        groups: dict[str, list[reading.Listed]] = {}
+        groups: dict[str, list[Listed]] = {}
         for task in page:
             groups.setdefault(pattern_of(task.reason), []).append(task)
         for pattern, tasks in groups.items():
@@ -89,7 +91,7 @@ def causes(
     return sorted(found.values(), key=lambda cause: (-cause.count, cause.last_age))[:most]
 
 
-def _cause(pattern: str, tasks: list[reading.Listed]) -> Cause:
+def _cause(pattern: str, tasks: list[Listed]) -> Cause:
     latest, *_ = by_age = sorted(tasks, key=lambda task: task.age)
     return Cause(pattern, len(tasks), latest.reason, latest.id, by_age[-1].age, latest.age)
 
@@ -102,11 +104,11 @@ def _merged(known: Cause | None, new: Cause) -> Cause:
     return replace(latest, count=known.count + new.count, first_age=first_age)
 
 
-class _OfCause(acting.Selection):
+class _OfCause(actions.Selection):
     """Its `error` is a whole pattern, not text to find."""
 
-    def matches(self, task: reading.Listed) -> bool:
-        of_any_cause = acting.Selection(*self._replace(error=None))
+    def matches(self, task: Listed) -> bool:
+        of_any_cause = actions.Selection(*self._replace(error=None))
         return pattern_of(task.reason) == self.error and of_any_cause.matches(task)
 
 
@@ -121,12 +123,12 @@ def retry_cause(
     newer_than: Duration | None = None,
     spread: Duration = 0,
     dry_run: bool = False,
-    progress: acting.Progress | None = None,
+    progress: Progress | None = None,
 ) -> Steps[int]:
     """As `Queue.retry`, for the failed tasks of the cause that has this pattern."""
     name = options.name("A queue's name", queue)
     selection = _OfCause.parse("failed", limit, pattern, older_than, newer_than)
-    return acting.retry_all(connection.session, name, selection, spread, dry_run, progress)
+    return actions.retry_all(connection.session, name, selection, spread, dry_run, progress)
 
 
 acauses = awaitable(causes)

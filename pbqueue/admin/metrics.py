@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from pbqueue.client.connection import Connection
-from pbqueue.engine import reading
+from pbqueue.engine import workers
+from pbqueue.engine.queues import all_infos, totals
 from pbqueue.model.values import STATES, QueueInfo, Throughput
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.steps import Steps
@@ -24,10 +25,10 @@ _LABEL_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 def prometheus(connection: Connection, queue: str | None = None) -> Steps[str]:
     """Gauges and counters of every queue, or of one."""
     session = connection.session
-    infos = {info.queue: info for info in (yield from reading.queues(session))}
-    totals = yield from reading.totals(session)
-    crews = [worker.queues for worker in (yield from reading.workers(session)) if worker.alive]
-    names = [queue] if queue else sorted({*infos, *totals}.union(*crews))
+    infos = {info.queue: info for info in (yield from all_infos(session))}
+    done = yield from totals(session)
+    crews = [worker.queues for worker in (yield from workers.listed(session)) if worker.alive]
+    names = [queue] if queue else sorted({*infos, *done}.union(*crews))
     queues = [infos.get(name, QueueInfo(name)) for name in names]
 
     def by_queue(name: str, meaning: str, value: Callable[[QueueInfo], float]) -> list[str]:
@@ -52,9 +53,7 @@ def prometheus(connection: Connection, queue: str | None = None) -> Steps[str]:
     )
     for figure, (name, meaning) in _COUNTERS.items():
         lines += _heading(name, meaning)
-        lines += (
-            _sample(name, getattr(totals.get(n, Throughput()), figure), queue=n) for n in names
-        )
+        lines += (_sample(name, getattr(done.get(n, Throughput()), figure), queue=n) for n in names)
     return "\n".join(lines) + "\n"
 
 

@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 
-from pbqueue.engine.install import ACCOUNTS, ACCOUNTS_ID
+from pbqueue.engine.install.schema import ACCOUNTS, ACCOUNTS_ID
 
 AUTH = "@request.auth."
 _TOKEN = re.compile(

@@ -5,10 +5,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pbqueue.cli.common import QueueName, Url, Yes, confirm, connect, duration_option, open_queue
+from pbqueue.cli.common import (
+    QueueName,
+    Url,
+    Yes,
+    confirm,
+    connect,
+    duration_option,
+    open_queue,
+    selected,
+)
 from pbqueue.cli.look import task_by_id
 from pbqueue.cli.output import counter, progress, say
-from pbqueue.cli.stats import limits, selected
+from pbqueue.cli.stats import limits
 from pbqueue.errors import InvalidOption, PBQueueError
 
 if TYPE_CHECKING:

@@ -15,6 +15,7 @@ from pbqueue.model.text import printable as printable
 if TYPE_CHECKING:
     from pbqueue.client.connection import Connection
     from pbqueue.client.queue import Queue
+    from pbqueue.model.values import QueueInfo
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _AMOUNT = r"(\d+(?:\.\d+)?|\.\d+) *"
@@ -77,3 +78,14 @@ def open_queue(name: str, url: str | None) -> "Queue":
     from pbqueue.client.queue import Queue
 
     return Queue(name, connection=connect(url))
+
+
+def selected(connection: "Connection", queue: str | None) -> list["QueueInfo"]:
+    """A queue that the server has never seen is an empty one."""
+    from pbqueue.engine import queues
+    from pbqueue.model import options
+    from pbqueue.wire.drivers import run
+
+    if queue is None:
+        return connection.queues()
+    return run(queues.infos(connection.session, [options.name("A queue's name", queue)]))

@@ -35,9 +35,9 @@ def import_schema(
     if migration and dry_run:
         raise InvalidOption("--migration changes no server, so it takes no --dry-run.")
     if migration:
-        from pbqueue.engine.migration import write
+        from pbqueue.engine.install.migration_file import write_engine
 
-        write_migration(migration, lambda: write(migration, enable_batch=enable_batch))
+        write_migration(migration, lambda: write_engine(migration, enable_batch=enable_batch))
         return
     connection = connect(url)
     changes = connection.import_schema(dry_run=dry_run, enable_batch=enable_batch)
@@ -57,7 +57,7 @@ def uninstall(yes: Yes = False, url: Url = None) -> None:
     Example:
       pbqueue uninstall --yes
     """
-    from pbqueue.engine.install import applied_migrations
+    from pbqueue.engine.install.live import applied_migrations
     from pbqueue.wire.drivers import run
 
     connection = connect(url)

@@ -10,8 +10,8 @@ from math import ceil
 
 import typer
 
-from pbqueue.cli.output import Row, cut, moment, say, table
-from pbqueue.cli.stats import oldest, selected
+from pbqueue.cli.common import selected
+from pbqueue.cli.output import Row, cut, moment, oldest, say, table
 from pbqueue.client.connection import Connection
 from pbqueue.errors import ServerUnavailable
 from pbqueue.model.text import printable

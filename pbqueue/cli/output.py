@@ -8,11 +8,15 @@ import time
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import typer
 
 from pbqueue.errors import PBQueueError
 from pbqueue.model.text import printable
+
+if TYPE_CHECKING:
+    from pbqueue.model.values import QueueInfo
 
 Row = Sequence[str | int]
 
@@ -117,3 +121,9 @@ def progress(what: str) -> Iterator[Callable[[int], None]]:
         if reached:
             error.args = (f"{error} {what}: at least {reached:,}.",)
         raise
+
+
+def oldest(info: "QueueInfo") -> str:
+    from pbqueue.admin.phrases import span
+
+    return span(info.oldest_ready) if info.ready else "-"

@@ -10,11 +10,11 @@ import typer
 
 from pbqueue.cli.common import QueueName, Url, duration_option, open_queue
 from pbqueue.cli.output import counter, say
-from pbqueue.errors import InvalidOption, PayloadError, PBQueueError, ServerUnavailable
+from pbqueue.errors import InvalidOption, PayloadError, PBQueueError
 
 if TYPE_CHECKING:
     from pbqueue.client.queue import Queue
-    from pbqueue.engine.pushing import Chunk
+    from pbqueue.engine.push import BulkPush
 
 commands = typer.Typer()
 
@@ -89,11 +89,11 @@ def push(
         raise InvalidOption("With one --key for all, only the file's first task would be stored.")
     else:
         with _opened(file) as text:
-            _Load(target, options, skip).run(payloads.in_file(text, always_lines=lines))
+            _push_file(target, payloads.in_file(text, always_lines=lines), options, skip)
 
 
 def _push_one(queue: "Queue", payload: str, options: dict[str, Any]) -> None:
-    from pbqueue.engine.pushing import Pusher
+    from pbqueue.engine.pusher import Pusher
     from pbqueue.wire.drivers import run
 
     stored = run(queue.connection.session.local(Pusher).push(queue.name, payload, options))
@@ -110,69 +110,42 @@ def _opened(path: str) -> TextIO:
     return open(source, encoding="utf-8-sig", errors="surrogateescape", closefd=path != "-")
 
 
-class _Load:
-    """Stores a file a chunk at a time, and knows at every moment how far it has come."""
+def _push_file(queue: "Queue", payloads: Iterable[str], options: dict[str, Any], skip: int) -> None:
+    from pbqueue.admin.phrases import count
+    from pbqueue.engine.push import BulkPush
+    from pbqueue.wire.drivers import run
 
-    def __init__(self, queue: "Queue", options: dict[str, Any], skip: int) -> None:
-        self._queue = queue
-        self._options = options
-        self._skip = skip
-        self._stored = 0
-        self._unsure = 0
-        self._bad_line: PayloadError | None = None
+    bad_lines: list[PayloadError] = []
 
-    def run(self, payloads: Iterable[str]) -> None:
-        from pbqueue.admin.phrases import count
-        from pbqueue.engine.pushing import chunks
-
-        try:
-            with counter("Tasks stored") as advance:
-                for chunk in chunks(self._queue.name, self._rows(payloads)):
-                    self._store(chunk)
-                    advance(self._stored)
-            if self._bad_line:
-                raise self._bad_line
-        except KeyboardInterrupt:
-            say(f"Interrupted. {self._account()}", err=True)
-            raise
-        except (PBQueueError, OSError) as error:
-            raise PBQueueError(f"{error} {self._account()}") from None
-        say(f"Stored {count(self._stored, 'task')} in {self._queue.name}.")
-
-    def _rows(self, payloads: Iterable[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    def rows() -> Iterator[tuple[str, dict[str, Any]]]:
         """A bad line ends the rows quietly, so that the chunk before it is stored too."""
         try:
-            for payload in itertools.islice(payloads, self._skip, None):
-                yield payload, self._options
+            for payload in itertools.islice(payloads, skip, None):
+                yield payload, options
         except PayloadError as error:
-            self._bad_line = error
+            bad_lines.append(error)
 
-    def _store(self, chunk: "Chunk") -> None:
-        from pbqueue.wire.drivers import run
+    push = BulkPush(queue.connection.session, queue.name, rows())
+    try:
+        with counter("Tasks stored") as advance:
+            run(push.run(lambda *_: advance(push.stored)))
+        if bad_lines:
+            raise bad_lines[0]
+    except KeyboardInterrupt:
+        say(f"Interrupted. {_account(push, skip)}", err=True)
+        raise
+    except (PBQueueError, OSError) as error:
+        raise PBQueueError(f"{error} {_account(push, skip)}") from None
+    say(f"Stored {count(push.stored, 'task')} in {queue.name}.")
 
-        session, size = self._queue.connection.session, len(chunk.payloads)
-        interrupted, self._unsure = False, size
-        try:
-            try:
-                run(chunk.store(session))
-            except KeyboardInterrupt:
-                interrupted = True
-                run(chunk.store(session, patient=False))  # the repeat settles what became of it
-        except PBQueueError as error:
-            if not (isinstance(error, ServerUnavailable) and session.token):
-                self._unsure = 0
-            raise
-        self._stored, self._unsure = self._stored + size, 0
-        if interrupted:
-            raise KeyboardInterrupt
 
-    def _account(self) -> str:
-        from pbqueue.admin.phrases import count
+def _account(push: "BulkPush", skip: int) -> str:
+    from pbqueue.admin.phrases import count
 
-        if not (self._stored or self._unsure):
-            return "Nothing was stored."
-        perhaps = f", and perhaps the next {self._unsure:,}" if self._unsure else ""
-        return (
-            f"Stored: the first {count(self._stored, 'task')}{perhaps}. "
-            f"Go on with --skip {self._skip + self._stored}."
-        )
+    if not (push.stored or push.in_doubt):
+        return "Nothing was stored."
+    perhaps = f", and perhaps the next {push.in_doubt:,}" if push.in_doubt else ""
+    return (
+        f"Stored: the first {count(push.stored, 'task')}{perhaps}. "
+        f"Go on with --skip {skip + push.stored}."
+    )

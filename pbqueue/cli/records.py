@@ -45,7 +45,7 @@ def bind(
     Example:
       pbqueue bind transcribe uploads --on create,update --changed audio --owner owner
     """
-    from pbqueue.engine import bindings
+    from pbqueue.engine.install import bindings
     from pbqueue.wire.drivers import run
 
     actions = _listed(on) or ["create"]
@@ -69,7 +69,7 @@ def unbind(
     Example:
       pbqueue unbind transcribe uploads
     """
-    from pbqueue.engine import bindings
+    from pbqueue.engine.install import bindings
 
     if migration:
         write_migration(migration, lambda: bindings.write_unbind(migration, queue, collection))

@@ -4,12 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pbqueue.cli.common import AnyQueue, Json, Url, connect, duration_option
-from pbqueue.cli.output import Row, json_list, say, table
+from pbqueue.cli.common import AnyQueue, Json, Url, connect, duration_option, selected
+from pbqueue.cli.output import Row, json_list, oldest, say, table
 from pbqueue.errors import InvalidOption, PBQueueError
 
 if TYPE_CHECKING:
-    from pbqueue.client.connection import Connection
     from pbqueue.model.values import QueueInfo
 
 commands = typer.Typer()
@@ -54,17 +53,6 @@ def stats(
         say(*_table(selected(connect(url), queue)))
 
 
-def selected(connection: "Connection", queue: str | None) -> list["QueueInfo"]:
-    """A queue that the server has never seen is an empty one."""
-    from pbqueue.model import options
-    from pbqueue.model.values import QueueInfo
-
-    if queue is None:
-        return connection.queues()
-    name = options.name("A queue's name", queue)
-    return [info for info in connection.queues() if info.queue == name] or [QueueInfo(name)]
-
-
 def _table(infos: list["QueueInfo"]) -> list[str]:
     from pbqueue.model.values import STATES
 
@@ -77,12 +65,6 @@ def _table(infos: list["QueueInfo"]) -> list[str]:
     ]
     noted = "LIMITS" if any(map(limits, infos)) else ""
     return table(["QUEUE", *(f">{state.upper()}" for state in states), ">OLDEST", noted], rows)
-
-
-def oldest(info: "QueueInfo") -> str:
-    from pbqueue.admin.phrases import span
-
-    return span(info.oldest_ready) if info.ready else "-"
 
 
 def limits(info: "QueueInfo") -> list[str]:

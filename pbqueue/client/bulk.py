@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from pbqueue.client.connection import Connection
 from pbqueue.client.ref import TaskRef
-from pbqueue.engine import pushing
-from pbqueue.errors import InvalidOption, PayloadError, PBQueueError, ServerUnavailable, TaskNotKept
+from pbqueue.engine.push import BulkPush, Options, Stored
+from pbqueue.errors import InvalidOption, PayloadError, PBQueueError, TaskNotKept
 from pbqueue.model import options
 from pbqueue.model.codec import Codec
 from pbqueue.model.options import Entry, PushOptions
@@ -26,8 +26,8 @@ class Target(Protocol[R]):
     def codec(self) -> Codec[Any]: ...
     @property
     def connection(self) -> Connection: ...
-    def checked(self, given: PushOptions) -> pushing.Options: ...
-    def ref(self, stored: pushing.Stored, checked: pushing.Options) -> TaskRef[R]: ...
+    def checked(self, given: PushOptions) -> Options: ...
+    def ref(self, stored: Stored, checked: Options) -> TaskRef[R]: ...
 
 
 def push_many(queue: Target[R], tasks: object, given: PushOptions) -> Steps[list[TaskRef[R]]]:
@@ -35,47 +35,26 @@ def push_many(queue: Target[R], tasks: object, given: PushOptions) -> Steps[list
         raise options.invalid("push_many's tasks", type(tasks), "a list or an iterator")
     if isinstance(after := given.get("after"), Iterator):  # each Entry reads it again
         given["after"] = list(after)
-    rows, session = _rows(queue, tasks, given, queue.checked(given)), queue.connection.session
+    push = BulkPush(
+        queue.connection.session, queue.name, _rows(queue, tasks, given, queue.checked(given))
+    )
     refs: list[TaskRef[R]] = []
     try:
-        chunks = _ReadAhead(pushing.chunks(queue.name, rows))
-        while chunk := chunks.take():
-            stored = yield from chunk.store(session, on_sent=chunks.prepare)
-            refs += map(queue.ref, stored, chunk.options)
+        yield from push.run(
+            lambda chunk, stored: refs.extend(map(queue.ref, stored, chunk.options))
+        )
     except PBQueueError as error:
-        doubt = ", and perhaps the next chunk" if isinstance(error, ServerUnavailable) else ""
-        error.stored, error.args = refs, (f"{error} {_so_far(refs)}{doubt}.",)
+        error.stored, error.args = refs, (f"{error} {_so_far(push)}",)
         raise
     except BaseException as error:
-        error.add_note(f"{_so_far(refs)}.")
+        error.add_note(_so_far(push))
         raise
     return refs
 
 
-class _ReadAhead:
-    """Encodes the next chunk while the server stores this one. An error waits its turn."""
-
-    def __init__(self, chunks: Iterator[pushing.Chunk]) -> None:
-        self._chunks = chunks
-        self._next: list[pushing.Chunk | BaseException | None] = []
-
-    def prepare(self) -> None:
-        if not self._next:
-            try:
-                self._next.append(next(self._chunks, None))
-            except BaseException as error:
-                self._next.append(error)
-
-    def take(self) -> pushing.Chunk | None:
-        self.prepare()
-        if isinstance(taken := self._next.pop(), BaseException):
-            raise taken
-        return taken
-
-
 def _rows(
-    queue: Target[R], tasks: Iterable[Any], given: PushOptions, common: pushing.Options
-) -> Iterator[tuple[str, pushing.Options]]:
+    queue: Target[R], tasks: Iterable[Any], given: PushOptions, common: Options
+) -> Iterator[tuple[str, Options]]:
     encode = queue.codec.encode
     for index, task in enumerate(tasks):
         try:
@@ -88,5 +67,6 @@ def _rows(
             raise
 
 
-def _so_far(refs: list[TaskRef[R]]) -> str:
-    return f"push_many had stored the first {len(refs):,} tasks"
+def _so_far(push: BulkPush) -> str:
+    doubt = ", and perhaps the next chunk" if push.in_doubt else ""
+    return f"push_many had stored the first {push.stored:,} tasks{doubt}."

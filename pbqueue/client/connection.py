@@ -6,7 +6,9 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Self
 
-from pbqueue.engine import access, acting, install, reading
+from pbqueue.engine import queues, schedules, workers
+from pbqueue.engine.install import access, live
+from pbqueue.engine.queues import Progress
 from pbqueue.errors import LoginError
 from pbqueue.model import options
 from pbqueue.model.options import Duration
@@ -62,7 +64,7 @@ class Connection:
         self, *, dry_run: bool = False, enable_batch: bool = False
     ) -> Steps[list[str]]:
         """Install or upgrade the queue. It never deletes. Returns a line for each change."""
-        changes = yield from install.install(self.session, dry_run=dry_run)
+        changes = yield from live.install(self.session, dry_run=dry_run)
         self.session.local(access.Owners).admitted = False  # a fresh install has no rules
         if enable_batch:
             changes += yield from access.enable_batch(self.session, dry_run=dry_run)
@@ -71,21 +73,21 @@ class Connection:
     @blocking
     def uninstall(self) -> Steps[list[str]]:
         """Remove the queue with all of its tasks. Returns the names of the collections."""
-        return install.uninstall(self.session)
+        return live.uninstall(self.session)
 
     @blocking
     def queues(self) -> Steps[list[QueueInfo]]:
         """Every queue's counts and settings, by name."""
-        return reading.queues(self.session)
+        return queues.all_infos(self.session)
 
     @blocking
     def workers(self) -> Steps[list[WorkerInfo]]:
         """The workers that have not said goodbye, each with the tasks that it holds."""
-        return reading.workers(self.session)
+        return workers.listed(self.session)
 
     @blocking
     def schedules(self) -> Steps[list[ScheduleInfo]]:
-        return reading.schedules(self.session)
+        return schedules.listed(self.session)
 
     @blocking
     def history(
@@ -93,27 +95,27 @@ class Connection:
     ) -> Steps[dict[datetime, Throughput]]:
         """What one queue, or all, did in each of the last minutes. A day is kept."""
         span = options.whole("minutes", minutes, 1, 1440)
-        return reading.history(self.session, queue or "", span)
+        return queues.history(self.session, queue or "", span)
 
     @blocking
     def totals(self) -> Steps[dict[str, Throughput]]:
         """What each queue has done since the schema was imported."""
-        return reading.totals(self.session)
+        return queues.totals(self.session)
 
     @blocking
     def pause(self, *, for_: Duration | None = None) -> Steps[None]:
         """Pause every queue, also those that do not exist yet."""
-        return acting.pause(self.session, "", for_)
+        return queues.pause(self.session, "", for_)
 
     @blocking
     def resume(self) -> Steps[None]:
         """End every pause."""
-        return acting.resume(self.session, "")
+        return queues.resume(self.session, "")
 
     @blocking
-    def maintain(self, *, progress: acting.Progress | None = None) -> Steps[None]:
+    def maintain(self, *, progress: Progress | None = None) -> Steps[None]:
         """Reap stale locks and delete what has expired, as any running worker does."""
-        return acting.maintain(self.session, progress)
+        return queues.maintain(self.session, progress)
 
     aimport_schema = awaitable(import_schema)
     auninstall = awaitable(uninstall)

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic_core import from_json
 
-from pbqueue.engine import reading
+from pbqueue.engine import queues, tasks
 from pbqueue.model.codec import Codec
 from pbqueue.model.values import State, Task
 from pbqueue.wire.drivers import arun, run
@@ -27,39 +27,39 @@ class Tasks(Generic[T]):
     ) -> None:
         self._session = session
         self._queue = queue
-        self._state = reading.checked_state(state) if state is not None else None
+        self._state = tasks.checked_state(state) if state is not None else None
         self._codec = codec
 
     def __bool__(self) -> bool:
         return any(True for _ in self)
 
     def __iter__(self) -> Iterator[Task[T]]:
-        pages, ids = reading.Pages(self._session, self._queue, self._state), list[str]()
-        run(reading.catch_up(self._session))
-        while tasks := run(self._next(pages, ids)):
-            yield from tasks
+        pages, ids = tasks.Pages(self._session, self._queue, self._state), list[str]()
+        run(queues.infos(self._session, [self._queue], stored=True))
+        while some := run(self._next(pages, ids)):
+            yield from some
 
     async def __aiter__(self) -> AsyncIterator[Task[T]]:
-        pages, ids = reading.Pages(self._session, self._queue, self._state), list[str]()
-        await arun(reading.catch_up(self._session))
-        while tasks := await arun(self._next(pages, ids)):
-            for task in tasks:
+        pages, ids = tasks.Pages(self._session, self._queue, self._state), list[str]()
+        await arun(queues.infos(self._session, [self._queue], stored=True))
+        while some := await arun(self._next(pages, ids)):
+            for task in some:
                 yield task
 
-    def _next(self, pages: reading.Pages, ids: list[str]) -> Steps[list[Task[T]]]:
+    def _next(self, pages: tasks.Pages, ids: list[str]) -> Steps[list[Task[T]]]:
         """About a megabyte of tasks. `ids` holds the rest of the page."""
         while True:
             ids += [] if ids else [listed.id for listed in (yield from pages.next())]
             if not ids:
                 return []
-            shown = yield from reading.show_some(self._session, ids, payloads=bool(self._codec))
+            shown = yield from tasks.show_some(self._session, ids, payloads=bool(self._codec))
             del ids[: len(shown)]
             found = [one for one in shown if one and self._state in (None, one.status.state)]
             if found:
                 return [with_payload(one, self._codec) for one in found]
 
 
-def with_payload(shown: reading.Shown, codec: Codec[T] | None) -> Task[T]:
+def with_payload(shown: tasks.Shown, codec: Codec[T] | None) -> Task[T]:
     task: Any = _best_reading(shown.payload, codec) if codec else None
     return Task(**vars(shown.status), task=task)
 

@@ -1,6 +1,5 @@
 """`Queue`: the face of the library. The work is done in `engine/` and `worker/`."""
 
-import asyncio
 import builtins
 import functools
 import logging
@@ -13,9 +12,14 @@ from pbqueue.client import bulk
 from pbqueue.client.connection import Connection, default_connection
 from pbqueue.client.listing import Tasks
 from pbqueue.client.ref import TaskRef
-from pbqueue.engine import access, acting, bindings, pushing, reading
-from pbqueue.engine.acting import Progress, Schedule, Selection
+from pbqueue.engine import actions, commands, queues, schedules
+from pbqueue.engine.actions import Selection
 from pbqueue.engine.calls import FOR_EVER
+from pbqueue.engine.install import access, bindings
+from pbqueue.engine.push import Options, Stored
+from pbqueue.engine.pusher import Pusher
+from pbqueue.engine.queues import Progress
+from pbqueue.engine.schedules import Schedule
 from pbqueue.errors import InvalidOption
 from pbqueue.model import options
 from pbqueue.model.codec import Codec, codec_for
@@ -23,18 +27,20 @@ from pbqueue.model.cron import Timing
 from pbqueue.model.generics import declared_types
 from pbqueue.model.options import Duration, Entry, PushOptions
 from pbqueue.model.values import State, Stats
-from pbqueue.wire.drivers import arun, awaitable, blocking, run
+from pbqueue.wire.drivers import awaitable, blocking, run
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
+from pbqueue.worker import consumer, lifecycle, registry
 from pbqueue.worker import handler as handlers
-from pbqueue.worker import pull, service, serving
+from pbqueue.worker.config import QueueConfig
+from pbqueue.worker.consumer import Consumer
+from pbqueue.worker.control import ControlLoop
 from pbqueue.worker.events import EventName, EventStream, Listener, Listeners, on_its_loop
 from pbqueue.worker.handler import Handler, HandlerOptions
 from pbqueue.worker.job import Job
-from pbqueue.worker.loop import Worker
 from pbqueue.worker.prefetch import Setting
 from pbqueue.worker.signatures import BatchDecorator, Decorator
-from pbqueue.worker.source import Source
+from pbqueue.worker.worker import Worker
 
 T = TypeVar("T", default=Any)
 R = TypeVar("R", default=object)
@@ -76,7 +82,8 @@ class Queue(Generic[T, R]):
         self._log = logger or logging.getLogger("pbqueue")
         self._listeners = Listeners()
         self._schedules: dict[str, Schedule] = {}
-        self._service = service.Service(self.name, self.source)
+        self.registration = registry.Registration(self.name, self._config)
+        """Its handler and hooks. For pbqueue's own use."""
 
     @property
     def connection(self) -> Connection:
@@ -90,8 +97,8 @@ class Queue(Generic[T, R]):
     def codec(self) -> Codec[T]:
         """A subscript is known only after `__init__`, so the types are read on first use."""
         kind = self._type or declared_types(self, Queue, (Any, object))[0]
-        if kind is Any and self._service.handler:
-            kind = self._service.handler.task_type()
+        if kind is Any and self.registration.handler:
+            kind = self.registration.handler.task_type()
         return codec_for(kind)
 
     @functools.cached_property
@@ -106,9 +113,8 @@ class Queue(Generic[T, R]):
     def keeps_results(self) -> bool:
         return self._declared_result is not object
 
-    def source(self) -> Source:
-        """What a worker needs of this queue. For pbqueue's own use."""
-        return Source(
+    def _config(self) -> QueueConfig:
+        return QueueConfig(
             self.name,
             self._session,
             self.codec,
@@ -133,7 +139,7 @@ class Queue(Generic[T, R]):
         keep: keep the result.  owner: the id of the user who may watch its status.
         """
         payload, checked = self.codec.encode(task), self.checked(given)
-        pusher = self._session.local(pushing.Pusher)
+        pusher = self._session.local(Pusher)
         return self.ref((yield from pusher.push(self.name, payload, checked)), checked)
 
     @blocking
@@ -147,14 +153,14 @@ class Queue(Generic[T, R]):
         """
         return bulk.push_many(self, tasks, given)
 
-    def checked(self, given: PushOptions) -> pushing.Options:
+    def checked(self, given: PushOptions) -> Options:
         """Push options as the engine takes them. For pbqueue's own use."""
         checked = options.push_options(given) if given else {}
         if self.keeps_results and given.get("keep") is False:
             raise InvalidOption(f"{self} declares a result type, so it keeps every result.")
         return checked | {"keep": True} if self.keeps_results else checked
 
-    def ref(self, stored: pushing.Stored, checked: pushing.Options) -> TaskRef[R]:
+    def ref(self, stored: Stored, checked: Options) -> TaskRef[R]:
         """The reference of a task that was just pushed. For pbqueue's own use."""
         kept = "keep" in checked if stored.created else self.keeps_results or None
         return TaskRef(self, stored.id, kept, stored.created)
@@ -169,12 +175,12 @@ class Queue(Generic[T, R]):
     @blocking
     def size(self) -> Steps[int]:
         """How many tasks have not ended: those that wait, and those that run."""
-        return (yield from reading.stats(self._session, self.name)).pending_tasks
+        return (yield from queues.stats(self._session, self.name)).pending_tasks
 
     @blocking
     def stats(self) -> Steps[Stats]:
         """How many tasks are in each state."""
-        return reading.stats(self._session, self.name)
+        return queues.stats(self._session, self.name)
 
     def tasks(self, state: State | None = None, *, payloads: bool = True) -> Tasks[T]:
         """The tasks in a state, or in all. `for` and `async for` fetch a page at a time."""
@@ -199,7 +205,7 @@ class Queue(Generic[T, R]):
         `error` is text to find in the reason. `spread` scatters their starts over that time.
         """
         selection = Selection.parse("failed", limit, error, older_than, newer_than)
-        return acting.retry_all(self._session, self.name, selection, spread, dry_run, progress)
+        return actions.retry_all(self._session, self.name, selection, spread, dry_run, progress)
 
     @blocking
     def purge(
@@ -215,19 +221,19 @@ class Queue(Generic[T, R]):
     ) -> Steps[int]:
         """Delete the tasks in a state, and return their number."""
         selection = Selection.parse(state, limit, error, older_than, newer_than)
-        return acting.purge_all(self._session, self.name, selection, dry_run, progress)
+        return actions.purge_all(self._session, self.name, selection, dry_run, progress)
 
     @blocking
     def pause(self, *, for_: Duration | None = None) -> Steps[None]:
         """Have every worker start no more tasks, for a while or until `resume`."""
-        yield from acting.pause(self._session, self.name, for_)
-        if feed := self._service.feed:
-            feed.give_back_waiting()
+        yield from queues.pause(self._session, self.name, for_)
+        if started := lifecycle.run_of(self.registration):
+            started.executor.buffer.give_back_waiting()
 
     @blocking
     def resume(self) -> Steps[None]:
         """End this queue's pause, also if all queues were paused."""
-        return acting.resume(self._session, self.name)
+        return queues.resume(self._session, self.name)
 
     @blocking
     def configure(self, **limits: Unpack[Limits]) -> Steps[None]:
@@ -235,7 +241,7 @@ class Queue(Generic[T, R]):
 
         None lifts a limit, and one that is left out stays as it is.
         """
-        return acting.configure(self._session, self.name, dict(limits))
+        return queues.configure(self._session, self.name, dict(limits))
 
     # Schedules
 
@@ -257,24 +263,22 @@ class Queue(Generic[T, R]):
             Timing.parse(cron, tz, every), self.codec.encode(task), self.checked(given)
         )
         self._schedules[options.name("A schedule's name", name)] = declared
-        self._nudge_worker()
+        self._tell_worker()
 
     @blocking
     def save_schedules(self) -> Steps[None]:
         """Store the declared schedules from a program that runs no worker."""
-        return acting.save_schedules(self._session, self.name, self._schedules)
+        return schedules.save(self._session, self.name, self._schedules)
 
     @blocking
     def unschedule(self, name: str) -> Steps[bool]:
         """Delete a schedule. False if there was none."""
         declared = self._schedules.pop(options.name("name", name), None)
-        stored = yield from acting.act(self._session, "unschedule", self.name, {"name": name})
+        stored = yield from commands.run(self._session, "unschedule", self.name, {"name": name})
         return bool(declared or stored)
 
-    def _nudge_worker(self) -> None:
-        worker = self._session.local(Worker)
-        worker.keeper.due |= bool(self._schedules)
-        worker.wake()
+    def _tell_worker(self) -> None:
+        self._session.local(ControlLoop).refresh(self.name)
 
     # Records and browsers
 
@@ -329,7 +333,7 @@ class Queue(Generic[T, R]):
         handlers.check_keywords(bare, given)
 
         def register(function: H) -> H:
-            self._service.register(Handler(function, **given))
+            lifecycle.set_handler(self.registration, Handler(function, **given))
             vars(self).pop("codec", None)
             return function
 
@@ -348,49 +352,43 @@ class Queue(Generic[T, R]):
 
         def start(function: H) -> H:
             register(function)
-            if not service.only_registering():
-                run(self._service.start())
+            if not registry.only_registering():
+                run(lifecycle.start([self.registration], attended=False))
             return function
 
         return start
 
     def on_startup(self, hook: H) -> H:
         """Run this function, sync or async, in each worker process before its first claim."""
-        self._service.on_startup.append(hook)
+        self.registration.on_startup.append(hook)
         return hook
 
     def on_shutdown(self, hook: H) -> H:
         """Run this function, sync or async, in each worker process after its last job."""
-        self._service.on_shutdown.append(hook)
+        self.registration.on_shutdown.append(hook)
         return hook
 
-    def worker(self) -> service.Service:
+    def worker(self) -> Worker:
         """Run the handler inside a `with` block; inside `async with`, on that event loop."""
-        return self._service
+        return Worker(self)
 
     def wait(self) -> None:
         """Work until Ctrl-C, SIGTERM or `close`, then stop gracefully."""
-        if not service.only_registering():
-            run(serving.serve([self._service]))
+        Worker(self).wait()
 
     def drain(self, timeout: Duration | None = None) -> None:
         """Work until no task is ready or running, then stop. Raises `TimeoutError`."""
-        if not service.only_registering():
-            run(self._drain(timeout, None))
+        Worker(self).drain(timeout)
 
     async def adrain(self, timeout: Duration | None = None) -> None:
-        await arun(self._drain(timeout, asyncio.get_running_loop()))
+        await Worker(self).adrain(timeout)
 
-    def _drain(self, timeout: object, loop: service.Loop | None) -> Steps[None]:
-        limit = options.seconds_or_none("timeout", timeout)
-        return serving.serve([self._service], drain=True, timeout=limit, loop=loop)
-
-    @blocking
-    def close(self, timeout: Duration = service.GRACE) -> Steps[None]:
+    def close(self, timeout: Duration = lifecycle.GRACE) -> None:
         """Stop claiming, let running tasks end within `timeout`, and give the rest back."""
-        grace = options.seconds("timeout", timeout)
-        self._service.closed_by_user = not service.only_registering()
-        return self._service.stop(grace)
+        Worker(self).close(timeout)
+
+    async def aclose(self, timeout: Duration = lifecycle.GRACE) -> None:
+        await Worker(self).aclose(timeout)
 
     # Pulling
 
@@ -403,7 +401,7 @@ class Queue(Generic[T, R]):
         max_stalls: int = handlers.MAX_STALLS,
     ) -> Steps[Job[T] | None]:
         """Wait for one job, to settle yourself. None on timeout. Only `touch` renews its lease."""
-        return pull.reserve(self.source(), timeout, lease, max_stalls)
+        return consumer.reserve(self._config(), timeout, lease, max_stalls)
 
     def consume(
         self,
@@ -412,9 +410,9 @@ class Queue(Generic[T, R]):
         lease: Duration = handlers.LEASE,
         prefetch: Setting = "auto",
         max_stalls: int = handlers.MAX_STALLS,
-    ) -> pull.Consumer[T]:
+    ) -> Consumer[T]:
         """The jobs, for `for` or `async for`. Asking for the next acknowledges the last."""
-        return pull.Consumer(
+        return Consumer(
             self, timeout=timeout, lease=lease, prefetch=prefetch, max_stalls=max_stalls
         )
 
@@ -424,7 +422,7 @@ class Queue(Generic[T, R]):
         """Call `listener`, on another thread, when this happens in this process's worker."""
         self._listeners.add(event, on_its_loop(listener))
         if event == "stats":
-            self._nudge_worker()
+            self._tell_worker()
 
     def off(self, event: EventName, listener: Listener) -> None:
         self._listeners.remove(event, listener)
@@ -449,7 +447,6 @@ class Queue(Generic[T, R]):
     aunbind = awaitable(unbind)
     aallow_users = awaitable(allow_users)
     aforbid_users = awaitable(forbid_users)
-    aclose = awaitable(close)
     areserve = awaitable(reserve)
     aconsume = consume
 

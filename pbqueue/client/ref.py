@@ -6,7 +6,7 @@ from typing_extensions import TypeVar
 
 from pbqueue.client.connection import Connection
 from pbqueue.client.watcher import Watcher
-from pbqueue.engine import acting, reading
+from pbqueue.engine import actions, tasks
 from pbqueue.errors import (
     ServerUnavailable,
     TaskCancelled,
@@ -52,7 +52,7 @@ class TaskRef(Generic[R]):
     @blocking
     def status(self) -> Steps[Status]:
         """Raises `TaskNotFound` once the task is deleted, as it is on success unless kept."""
-        (shown,) = yield from reading.show(self._home.connection.session, [self.id])
+        (shown,) = yield from tasks.show(self._home.connection.session, [self.id])
         return self._own(shown and shown.status)
 
     @blocking
@@ -79,13 +79,13 @@ class TaskRef(Generic[R]):
     def cancel(self) -> Steps[bool]:
         """End the task, or tell its handler to stop. False if it had already ended."""
         session = self._home.connection.session
-        return bool((yield from acting.cancel(session, self._home.name, [self.id])))
+        return bool((yield from actions.cancel(session, self._home.name, [self.id])))
 
     @blocking
     def retry(self) -> Steps[bool]:
         """Start a failed task afresh. False if it is not failed, or its key is taken."""
         session = self._home.connection.session
-        return bool((yield from acting.retry(session, self._home.name, [self.id])))
+        return bool((yield from actions.retry(session, self._home.name, [self.id])))
 
     astatus = awaitable(status)
     aresult = awaitable(result)
@@ -99,7 +99,7 @@ class TaskRef(Generic[R]):
                 yield from session.local(Watcher).until_ended(self.id, wait, kept=bool(self.kept))
             )
         except ServerUnavailable as error:
-            if not (session.token and wait):
+            if not (session.login.token and wait):
                 raise
             raise WaitTimeout(f"No news of task {self.id} after {wait:g} s. {error}") from error
 

@@ -8,7 +8,7 @@ from typing_extensions import TypeVar
 
 from pbqueue.client.connection import Connection, default_connection
 from pbqueue.client.queue import Queue
-from pbqueue.engine import acting, calls
+from pbqueue.engine import calls, commands
 from pbqueue.errors import InvalidOption
 from pbqueue.model import options
 from pbqueue.model.codec import Codec, codec_for
@@ -45,26 +45,30 @@ class Topic(Generic[T]):
     @blocking
     def subscribe(self, queue: Queue[T, Any]) -> Steps[None]:
         """Give this queue a copy of each task that is published from now on."""
-        yield from self._tell("subscribe", queue)
+        name = self._checked(queue)
+        params = {"topic": self.name, "keep": queue.keeps_results}
+        yield from commands.run(self.connection.session, "subscribe", name, params)
 
     @blocking
     def unsubscribe(self, queue: Queue[T, Any]) -> Steps[bool]:
         """False if the queue was not subscribed."""
-        return bool((yield from self._tell("unsubscribe", queue)))
+        name, params = self._checked(queue), {"topic": self.name}
+        return bool((yield from commands.run(self.connection.session, "unsubscribe", name, params)))
 
-    def _tell(self, op: str, queue: Queue[T, Any]) -> Steps[int]:
+    def _checked(self, queue: Queue[T, Any]) -> str:
         if not isinstance(queue, Queue):
             raise options.invalid("A subscriber", queue, "a Queue")
         if queue.connection.url != self.connection.url:
             raise InvalidOption(f"{queue} is on another server. Give {self} the same connection.")
-        args = {"topic": self.name, "keep": queue.keeps_results}
-        return acting.act(self.connection.session, op, queue.name, args)
+        return queue.name
 
     @blocking
     def subscribers(self) -> Steps[list[str]]:
         """The names of the subscribed queues."""
-        catalog = yield from calls.query(self.connection.session, "catalog")
-        return sorted(queue for topic, queue in catalog["subscriptions"] if topic == self.name)
+        params = {"topic": self.name}
+        return sorted(
+            (yield from calls.query(self.connection.session, "subscribers", params=params))
+        )
 
     @blocking
     def publish(self, task: T, **given: Unpack[PushOptions]) -> Steps[dict[str, str]]:
@@ -75,11 +79,13 @@ class Topic(Generic[T]):
         checked = options.push_options(given)
         if checked.keys() & {"after", "owner"}:
             raise InvalidOption("publish takes no after or owner. Push to each queue for those.")
-        args = {"topic": self.name, "options": {"keep": False} | checked}
-        ids, _ = yield from calls.command(
-            self.connection.session, "publish", "", args, self._codec.encode(task)
+        payload, keep = self._codec.encode(task), checked.pop("keep", False)
+        params = {"topic": self.name, "payload": payload, "keep": keep, "options": checked}
+        reply = yield from commands.send(self.connection.session, "publish", params=params)
+        yield from commands.follow_through(
+            self.connection.session, reply._replace(has_follow_ups=False)
         )
-        return dict(ids)
+        return dict(reply.value)
 
     asubscribe = awaitable(subscribe)
     aunsubscribe = awaitable(unsubscribe)

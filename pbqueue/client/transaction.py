@@ -1,13 +1,13 @@
 """`Transaction`: tasks and the application's records, stored together or not at all."""
 
-import json
 from typing import Self, TypeVar, Unpack
 
 from pbqueue.client.connection import Connection, default_connection
 from pbqueue.client.queue import Queue
 from pbqueue.client.ref import TaskRef
-from pbqueue.engine import access, calls
-from pbqueue.engine.pushing import Chunk, Stored
+from pbqueue.engine import calls, notifications
+from pbqueue.engine.install import access
+from pbqueue.engine.push import Chunk, Stored
 from pbqueue.errors import InvalidOption, TaskNotFound
 from pbqueue.model.options import PushOptions
 from pbqueue.model.values import Record
@@ -69,11 +69,13 @@ class Transaction:
         if not commit or not (self._chunks or self._writes.items):
             return
         # Without the triggers a call does nothing, and the records would be saved alone.
-        yield from calls.query(self._session, "ping")
+        yield from calls.ping(self._session)
         if any(chunk.has_owner for chunk in self._chunks):
             yield from self._session.local(access.Owners).admit()
         # Even with no task there is a call, since its receipt makes a repeat harmless.
-        made = [chunk.call(strict=True) for chunk in self._chunks] or [calls.ring_call("")]
+        made = [chunk.call(in_batch=True) for chunk in self._chunks] or [
+            notifications.wake_call("")
+        ]
         try:
             receipts = yield from records.commit(self._session, made, self._writes.items)
         except Refused as error:
@@ -83,10 +85,9 @@ class Transaction:
                     "A parent needs a declared result type or keep=True."
                 ) from error
             raise
-        stored = {
-            chunk: chunk.read(json.loads(calls.reply_text(receipt)))
-            for chunk, receipt in zip(self._chunks, receipts, strict=False)
-        }
+        stored = {}
+        for chunk, call, receipt in zip(self._chunks, made, receipts, strict=False):
+            stored[chunk] = yield from chunk.finish(self._session, call, calls.reply_text(receipt))
         for ref, chunk, place in self._refs:
             ref.id, ref.created = stored[chunk][place]
             ref.kept = ref.kept if ref.created else None

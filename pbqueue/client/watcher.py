@@ -6,9 +6,9 @@ import time
 from concurrent.futures import Future
 from typing import Any
 
-from pbqueue.engine import reading
+from pbqueue.engine import tasks
 from pbqueue.engine.calls import REPORTS
-from pbqueue.engine.working import ORDERS
+from pbqueue.engine.notifications import COMMAND_TOPIC, OUTCOME_TOPIC, PUSH_VERBS
 from pbqueue.errors import ServerError, ServerUnavailable
 from pbqueue.model.values import ENDED, Status
 from pbqueue.wire.drivers import run
@@ -22,8 +22,8 @@ LEAST_GAP = 0.25  # between two looks at every awaited task
 RETRY_GAP = 1.0
 LAST_LOOK = 5.0  # how long a waiter whose time is up gives the server to answer
 LINGER = 10.0
-_TOPICS = ORDERS | {REPORTS: "ended"}
-_ENDS_NOTHING = ("push", "publish", "tick", "pause", "configure")
+_TOPICS = COMMAND_TOPIC | OUTCOME_TOPIC
+_ENDS_NOTHING = (*PUSH_VERBS, "pause", "resume", "configure", "register")
 
 
 class Waiter(Future[Status | None]):
@@ -60,7 +60,7 @@ class Watcher:
         Unless the caller knows it to be `kept`, a task that is not returns at once.
         """
         if timeout == 0:  # worth neither a thread nor a stream
-            (shown,) = yield from reading.show(self._session, [task_id], patient=False)
+            (shown,) = yield from tasks.show(self._session.impatient(), [task_id])
             return shown and shown.status
         # An event may have been lost, so one last look follows. Many waiters share that too.
         for patient, wait in ((True, timeout), (False, LAST_LOOK)):
@@ -89,16 +89,16 @@ class Watcher:
 
     # The stream's thread.
 
-    def hear(self, collection: str, action: str, record: dict[str, Any]) -> None:
+    def on_event(self, collection: str, action: str, record: dict[str, Any]) -> None:
         if collection == REPORTS:
             with self._lock:
                 self._unread.update(self._waiters.keys() & record["ended"].split())
             if self._unread:
                 self._woken.set()
-        elif record["op"] not in _ENDS_NOTHING:
-            self.hear_reconnect()
+        elif record["verb"] not in _ENDS_NOTHING:
+            self.on_subscribed()
 
-    def hear_reconnect(self) -> None:
+    def on_subscribed(self) -> None:
         self._doubt = True
         self._woken.set()
 
@@ -118,30 +118,29 @@ class Watcher:
                 ids, self._unread = self._unread, set()
                 if now >= self._next_look_at_all():
                     ids, self._doubt, self._looked_at_all = set(self._waiters), False, now
-            if polling := now >= self._poll_at:
+            if now >= self._poll_at:
                 self._poll_at = now + POLL
             if ids:
-                self._look(list(ids), polling=polling)
+                self._look(list(ids))
 
     def _next_look_at_all(self) -> float:
         return min(self._poll_at, self._looked_at_all + LEAST_GAP) if self._doubt else self._poll_at
 
-    def _look(self, ids: list[str], *, polling: bool) -> None:
-        """Listen first and read second, so that no end falls between the two."""
-        first_contact = not self._session.token
+    def _look(self, ids: list[str]) -> None:
+        """Each new subscription has all tasks read again, so that no end falls between the two."""
+        first_contact = not self._session.login.token
         try:
-            if self._stream.listen(self, _TOPICS):
-                self.hear_reconnect()
-            found = run(reading.show(self._session, ids, patient=first_contact))
+            self._stream.listen(self, _TOPICS)
+            found = run(
+                tasks.show(self._session if first_contact else self._session.impatient(), ids)
+            )
             self._wake(dict(zip(ids, found, strict=True)))
-            if polling and any(one and one.status.state == "blocked" for one in found):
-                run(reading.catch_up(self._session, patient=False))  # a parent may have expired
         except Exception as error:
             self._poll_at = time.monotonic() + RETRY_GAP
             outage = isinstance(error, ServerUnavailable | ServerError) and not first_contact
             self._fail(error, spare_the_patient=outage)
 
-    def _wake(self, found: dict[str, reading.Shown | None]) -> None:
+    def _wake(self, found: dict[str, tasks.Shown | None]) -> None:
         with self._lock:
             for task_id, shown in found.items():
                 status = shown and shown.status

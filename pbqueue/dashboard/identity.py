@@ -1,8 +1,10 @@
 """Asking PocketBase whether a login is one that may run the queue."""
 
-from pbqueue.engine.install import ACCOUNTS_ID
+from pbqueue.engine.install.schema import ACCOUNTS_ID
 from pbqueue.errors import ServerUnavailable
-from pbqueue.wire.session import SUPERUSERS_ID, Session, dump
+from pbqueue.wire.login import SUPERUSERS_ID
+from pbqueue.wire.server import dump
+from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Request, Response, Steps
 
 # By id: a collection of the application's that happens to be named queue_accounts is not one.
@@ -15,7 +17,7 @@ def token_for(session: Session, email: str, password: str) -> Steps[str | None]:
     body = dump({"identity": email, "password": password}).encode()
     for collection in COLLECTIONS:
         path = f"/api/collections/{collection}/auth-with-password"
-        response = yield from _ask(session.request("POST", path, TIMEOUT, body))
+        response = yield from _ask(session.server.request("POST", path, TIMEOUT, body))
         if response.status == 200:
             return str(response.json()["token"])
     return None
@@ -26,7 +28,9 @@ def is_valid(session: Session, token: str) -> Steps[bool]:
     if not (token.isascii() and token.isprintable() and token == token.strip()):
         return False
     for collection in COLLECTIONS:
-        request = session.request("POST", f"/api/collections/{collection}/auth-refresh", TIMEOUT)
+        request = session.server.request(
+            "POST", f"/api/collections/{collection}/auth-refresh", TIMEOUT
+        )
         signed = request._replace(headers={**request.headers, "Authorization": token})
         if (yield from _ask(signed)).status == 200:
             return True

@@ -10,7 +10,8 @@ from pbqueue import admin
 from pbqueue.admin import diagnosis
 from pbqueue.client.connection import Connection
 from pbqueue.dashboard.recent import Recent
-from pbqueue.engine import calls, reading
+from pbqueue.engine import calls
+from pbqueue.engine.tasks import PAGE, Pages, show, show_some
 from pbqueue.errors import TaskNotFound
 from pbqueue.model import options
 from pbqueue.model.values import STATES, QueueInfo, State, Status, Throughput, WorkerInfo
@@ -38,13 +39,13 @@ class Query(BaseModel, frozen=True):
     name: str = ""
     id: str = ""
     state: State | None = None
-    limit: int = Field(25, ge=1, le=reading.PAGE)
+    limit: int = Field(25, ge=1, le=PAGE)
     minutes: int = 60
 
 
 async def server_time(connection: Connection) -> datetime:
     """It raises at once in an outage, which other calls would wait out."""
-    ping = calls.query(connection.session, "ping", patient=False, timeout=PING_TIMEOUT)
+    ping = calls.ping(connection.session.impatient(PING_TIMEOUT))
     return datetime.fromtimestamp((await arun(ping))["clock"], UTC)
 
 
@@ -83,13 +84,13 @@ class Views:
             "causes": await self._recent_causes(info) if info.failed else [],
             "state": state,
             "tasks": await arun(_tasks(self.connection.session, name, state, limit)),
-            "more": min(limit * 4, reading.PAGE) if limit < reading.PAGE else None,
+            "more": min(limit * 4, PAGE) if limit < PAGE else None,
         }
 
     async def task(self) -> View:
         """The payload stays the text that was stored: parsing it could change its numbers."""
         id = options.name("A task's id", self.query.id)
-        (shown,) = await arun(reading.show(self.connection.session, [id], payloads=True))
+        (shown,) = await arun(show(self.connection.session, [id], payloads=True))
         if not shown:
             raise TaskNotFound(
                 f"No task has the id {id}. One that succeeds is deleted, unless its result is kept."
@@ -118,7 +119,7 @@ class Views:
 
     async def _recent_causes(self, info: QueueInfo) -> list[View]:
         """Grouping reads every failed task, so the more there are, the longer a reading serves."""
-        pages = info.failed // reading.PAGE
+        pages = info.failed // PAGE
         key = ("causes", info.queue, None if pages else info.failed)
         return await self.recent.get(key, min(30 + pages, 300), lambda: self._causes(info.queue))
 
@@ -165,9 +166,9 @@ async def _history(connection: Connection, queue: str | None, minutes: int) -> l
 
 def _tasks(session: Session, queue: str, state: State, limit: int) -> Steps[list[View]]:
     """Payloads are read only as far as one call holds them, however large they are."""
-    ids = [task.id for task in (yield from reading.Pages(session, queue, state).next())][:limit]
-    found = yield from reading.show_some(session, ids, payloads=True)
-    found += yield from reading.show(session, ids[len(found) :])
+    ids = [task.id for task in (yield from Pages(session, queue, state).next())][:limit]
+    found = yield from show_some(session, ids, payloads=True)
+    found += yield from show(session, ids[len(found) :])
     return [_summary(shown.status, shown.payload) for shown in found if shown]
 
 

@@ -1,14 +1,19 @@
-"""The engine's five kinds of call, and the check that it is the engine we speak to."""
+"""Making a call to the engine, and checking that it is the engine we speak to."""
 
+import contextlib
 import json
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Callable
+from typing import Any
 
-from pbqueue.errors import SchemaError
-from pbqueue.wire.calls import Call, Receipt
-from pbqueue.wire.session import Session, dump, segment
+from pbqueue.engine import source
+from pbqueue.errors import SchemaError, ServerError, ServerUnavailable
+from pbqueue.wire.calls import Call, Receipt, Refused
+from pbqueue.wire.server import dump
+from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
-VERSION = 1
+VERSION = 2
 """Of the stored format and the calls. It rises only when an older client could do harm."""
 
 TASKS = "queue_tasks"
@@ -21,26 +26,29 @@ COMMANDS = "queue_commands"
 QUERIES = "queue_queries"
 
 CALL_BYTES = 700_000  # with its escapes, a call of this much text passes a proxy's usual 1 MB
+LARGE_REPLY = 100_000
 FOR_EVER = 1000 * 365 * 86400
 
+Params = dict[str, Any]
 
-class Errands(NamedTuple):
-    """What a call leaves to its caller, because triggers cannot send realtime events."""
 
-    ring: list[str]
-    news: list[str]
-    behind: bool
+def prepare(verb: str, queue: str = "", params: Params | None = None, **fields: object) -> Call:
+    """The call of a CALL, COMMAND or QUERY in `sql/`, with its arguments checked by name."""
+    definition = source.entry_points()[verb]
+    definition.check_arguments(set(params or ()))
+    own = {"engine": VERSION, "verb": verb, "queue": queue, "params": dump(params or {})}
+    return Call(definition.collection, own | fields, replies=definition.collection != PUSHES)
 
-    @classmethod
-    def of(cls, reply: dict[str, Any]) -> "Errands":
-        return cls(reply["ring"], reply["news"], bool(reply["behind"]))
 
-    def along_with(self, later: "Errands") -> "Errands":
-        return self._replace(ring=self.ring + later.ring, news=self.news + later.news)
-
-    def run(self, session: Session, **how: Any) -> Steps[None]:
-        yield from ring(session, self.ring, **how)
-        yield from announce(session, self.news, **how)
+def make(session: Session, call: Call, on_sent: Callable[[], object] | None = None) -> Steps[str]:
+    """Returns the reply."""
+    try:
+        return reply_text((yield from call.make(session, on_sent)))
+    except (Refused, SchemaError):
+        # Another version of the engine, or none, looks like any refusal.
+        with contextlib.suppress(Refused):
+            yield from ping(session)
+        raise
 
 
 def reply_text(receipt: Receipt) -> str:
@@ -53,37 +61,36 @@ def reply_text(receipt: Receipt) -> str:
     return receipt.reply
 
 
-def make(session: Session, call: Call, **how: Any) -> Steps[Any]:
-    return json.loads(reply_text((yield from call.make(session, **how))))
+class _SpentReplies:
+    """The queries whose replies have been read, for the next one to delete."""
+
+    def __init__(self, _: Session) -> None:
+        self._ids: deque[str] = deque(maxlen=100)
+        self.add = self._ids.append
+
+    def take(self) -> str:
+        ids = []
+        with contextlib.suppress(IndexError):
+            while True:
+                ids.append(self._ids.pop())
+        return " ".join(ids)
 
 
-def command_call(op: str, queue: str = "", args: Any = None, payload: str = "") -> Call:
-    return Call(COMMANDS, op=op, queue=queue, args=dump(args), payload=payload)
+def ping(session: Session) -> Steps[dict[str, Any]]:
+    """The server's `clock` and the engine's `build`. Every version answers, format 1 to `op`."""
+    spent = session.local(_SpentReplies)
+    call = prepare("ping", op="ping", spent=spent.take())
+    reply = reply_text((yield from call.make(session)))
+    spent.add(call.id)
+    return dict(json.loads(reply))
 
 
-def command(
-    session: Session, op: str, queue: str = "", args: Any = None, payload: str = "", **how: Any
-) -> Steps[tuple[Any, Errands]]:
-    reply = yield from make(session, command_call(op, queue, args, payload), **how)
-    return reply["value"], Errands.of(reply)
-
-
-def query(session: Session, op: str, queue: str = "", args: Any = None, **how: Any) -> Steps[Any]:
-    return make(session, Call(QUERIES, op=op, queue=queue, args=dump(args)), **how)
-
-
-def ring_call(queue: str) -> Call:
-    return Call(PUSHES, queue=queue, args="{}")
-
-
-def ring(session: Session, queues: list[str], **how: Any) -> Steps[None]:
-    """Wake the idle workers of these queues: of all queues, when there are many."""
-    for queue in queues if len(queues) <= 3 else [""]:
-        yield from make(session, ring_call(queue), **how)
-
-
-def announce(session: Session, task_ids: list[str], **how: Any) -> Steps[None]:
-    """Send status records to the browsers that watch them."""
-    for task_id in task_ids:
-        path = f"/api/collections/{STATUS}/records/{segment(task_id)}?fields=id"
-        yield from session.send("PATCH", path, {}, **how)
+def query(session: Session, verb: str, queue: str = "", params: Params | None = None) -> Steps[Any]:
+    spent = session.local(_SpentReplies)
+    call = prepare(verb, queue, params, spent=spent.take())
+    reply = yield from make(session, call)
+    spent.add(call.id)
+    if len(reply) > LARGE_REPLY:  # too much to leave until the next query
+        with contextlib.suppress(ServerUnavailable, ServerError):
+            yield from ping(session.impatient())
+    return json.loads(reply)

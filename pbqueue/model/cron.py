@@ -61,6 +61,14 @@ class Timing:
         seconds = range(math.floor(due), math.floor(now) + 1)
         return max(due, seconds.start + bisect_right(seconds, now, key=self.next_after))
 
+    def skips_ticks(self, next_at: float, now: float) -> bool:
+        """Whether waiting for `next_at` would miss a tick, as after the clock was set back.
+
+        A tick within the next minute may have been made just before a small correction.
+        """
+        first = self.next_after(now)
+        return next_at > (self.next_after(first) if first < now + 60 else first)
+
     def __str__(self) -> str:
         return f"every {self.every:g} s" if self.every else f"{self.cron} ({self.tz})"
 

@@ -1,5 +1,6 @@
 """A call: a record create whose trigger does some work and writes a reply into the record."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pbqueue.errors import SchemaError, ServerError
@@ -22,11 +23,13 @@ class Refused(ServerError):
 class Call:
     """Its id makes it take effect once, however often it is sent."""
 
-    def __init__(self, collection: str, **fields: Any) -> None:
+    def __init__(self, collection: str, fields: dict[str, Any], *, replies: bool = True) -> None:
+        """Unless it `replies`, a call has worked if its create has, and its `verb` was a field."""
         self.collection = collection
         self.fields = fields
         self.id = new_id()
         self.sent = False
+        self._replies = replies
         self._records = f"/api/collections/{collection}/records"
         # The record's relation to itself makes PocketBase read it again after the trigger.
         self._again = f"{collection}_via_me"
@@ -35,6 +38,8 @@ class Call:
     def path(self) -> str:
         """The response echoes the request, and leaving that out costs more than a small echo."""
         size = sum(len(value) for value in self.fields.values() if isinstance(value, str))
+        if not self._replies:
+            return self._records + ("?fields=verb,engine" if size > LARGEST_ECHO else "")
         trim = "&fields=expand" if size > LARGEST_ECHO else ""
         return f"{self._records}?expand={self._again}{trim}"
 
@@ -43,14 +48,16 @@ class Call:
         return {"id": self.id, **self.fields}
 
     def receipt_in(self, record: dict[str, Any]) -> Receipt | None:
+        if not self._replies:
+            return Receipt(record["engine"], "") if record.get("verb") else None
         return _receipt((record.get("expand") or {}).get(self._again, {}))
 
-    def make(self, session: Session, **how: Any) -> Steps[Receipt]:
+    def make(self, session: Session, on_sent: Callable[[], object] | None = None) -> Steps[Receipt]:
         repeat, self.sent = self.sent, True
-        response = yield from session.send("POST", self.path, self.body, **how)
+        response = yield from session.send("POST", self.path, self.body, on_sent=on_sent)
         if response.status == 200 and (receipt := self.receipt_in(_record(response))):
             return receipt
-        record = yield from self._stored(session, **how)
+        record = yield from self._stored(session)
         if response.status == 200 and not record:
             raise ServerError(
                 f"A reply in {self.collection} was deleted before it was read, "
@@ -61,13 +68,13 @@ class Call:
         if response.status == 200 or repeat or response.repeated:
             return receipt
         self.id, self.sent = new_id(), False  # the id, and the receipt, are some other call's
-        return (yield from self.make(session, **how))
+        return (yield from self.make(session))
 
-    def stored_receipt(self, session: Session, **how: Any) -> Steps[Receipt | None]:
-        return _receipt((yield from self._stored(session, **how)))
+    def stored_receipt(self, session: Session) -> Steps[Receipt | None]:
+        return _receipt((yield from self._stored(session)))
 
-    def _stored(self, session: Session, **how: Any) -> Steps[dict[str, Any]]:
-        response = yield from session.send("GET", f"{self._records}/{self.id}", **how)
+    def _stored(self, session: Session) -> Steps[dict[str, Any]]:
+        response = yield from session.send("GET", f"{self._records}/{self.id}")
         return _record(response) if response.status == 200 else {}
 
     def failure(self, session: Session, response: Response) -> Exception:

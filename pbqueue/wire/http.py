@@ -112,13 +112,13 @@ def for_httpx(request: Request, trace: Callable[..., object] | None = None) -> h
     )
 
 
-def _trace(on_sent: Callable[[], None] | None) -> Callable[[str, object], None] | None:
+def _trace(on_sent: Callable[[], object] | None) -> Callable[[str, object], object] | None:
     if not on_sent:
         return None
     return lambda event, _: on_sent() if event == _BODY_SENT else None
 
 
-def _async_trace(on_sent: Callable[[], None] | None) -> Callable[..., object] | None:
+def _async_trace(on_sent: Callable[[], object] | None) -> Callable[..., object] | None:
     if not (trace := _trace(on_sent)):
         return None
 

@@ -5,18 +5,18 @@ import time
 
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 _PAIRS = [first + second for first in _DIGITS for second in _DIGITS]
-MAX_RUN = len(_PAIRS)
+_NUMBERS = [f"{number:03x}" for number in range(4096)]
 
 
 def new_id() -> str:
     """Eight digits of milliseconds and seven random ones, in base 36."""
     number = time.time_ns() // 1_000_000 * 36**7 + secrets.randbelow(36**7)
     number, last = divmod(number, 36)
-    pairs = [_PAIRS[number // MAX_RUN**place % MAX_RUN] for place in range(6, -1, -1)]
+    pairs = [_PAIRS[number // len(_PAIRS) ** place % len(_PAIRS)] for place in range(6, -1, -1)]
     return "".join(pairs) + _DIGITS[last]
 
 
-def run_of(first: str, count: int) -> list[str]:
-    """Up to MAX_RUN ids that differ from `first` only in the last two digits."""
-    prefix = first[:13]
-    return [prefix + pair for pair in _PAIRS[:count]]
+def run_of(call_id: str, count: int) -> list[str]:
+    """The ids of the first `count` records that a call makes, as `$new_id` has them."""
+    prefix = call_id[:12]
+    return [prefix + number for number in _NUMBERS[:count]]

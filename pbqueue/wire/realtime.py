@@ -10,8 +10,8 @@ import json
 import socket
 import threading
 import time
-from collections.abc import Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
 
 import httpx
@@ -19,36 +19,44 @@ import httpx
 from pbqueue.errors import PBQueueError
 from pbqueue.wire import drivers, http
 from pbqueue.wire.process import start_thread
-from pbqueue.wire.session import Session, dump
+from pbqueue.wire.server import dump
+from pbqueue.wire.session import Session
 
 SILENCE = 330  # PocketBase closes a stream after 300 idle seconds
+SUBSCRIBE_TIMEOUT = 5
 
 
 class Subscriber(Protocol):
-    def hear(self, collection: str, action: str, record: dict[str, Any]) -> None:
+    def on_event(self, collection: str, action: str, record: dict[str, Any]) -> None:
         """Called on the stream's thread, so it must be quick."""
 
-    def hear_reconnect(self) -> None:
-        """Events may have been missed."""
+    def on_subscribed(self) -> None:
+        """Events before now may have been missed."""
 
 
 class Stream:
+    """No method waits for the network."""
+
     def __init__(self, session: Session) -> None:
-        self._session = session
+        self._session = session.impatient(SUBSCRIBE_TIMEOUT)
         self._lock = threading.RLock()
         self._wanted: dict[Subscriber, dict[str, str]] = {}
         self._reader: _Reader | None = None
-        self._subscribed: tuple[str, str, list[str]] | None = None
+        self._subscribed: _Subscription | None = None
+        self._subscribing = False
 
-    def listen(self, subscriber: Subscriber, fields: dict[str, str]) -> bool:
-        """Hear of changes to these collections' records, with only the named fields.
-
-        Cheap when nothing has changed. Returns whether the subscription was made anew.
-        """
+    def listen(self, subscriber: Subscriber, fields: dict[str, str]) -> None:
+        """Hear of changes to these collections' records, with only the named fields."""
         with self._lock:
-            self._wanted = {**self._wanted, subscriber: fields}
-            self._reader = self._reader or _Reader(self, self._session)
-            return self._subscribe(self._reader)
+            if changed := self._wanted.get(subscriber) != fields:
+                self._wanted = {**self._wanted, subscriber: fields}
+            elif not self._subscribed or self._subscribed.token == self._session.login.token:
+                return
+            self._reader = self._reader or _Reader(self._session, self._resubscribe, self._dispatch)
+            self._resubscribe()
+            had_the_topics = self._reader.client_id and not self._subscribing
+        if changed and had_the_topics:
+            subscriber.on_subscribed()
 
     def leave(self, subscriber: Subscriber) -> None:
         with self._lock:
@@ -57,34 +65,47 @@ class Stream:
                 self._reader.stop()
                 self._reader = None
 
-    def on_connect(self, reader: "_Reader") -> None:
-        with self._lock:
-            self._subscribe(reader)
-        for subscriber in self._wanted:
-            subscriber.hear_reconnect()
-
-    def on_event(self, topic: str, data: dict[str, Any]) -> None:
+    def _dispatch(self, topic: str, data: dict[str, Any]) -> None:
         collection = topic.partition("/")[0]
         for subscriber, fields in self._wanted.items():
             if collection in fields and topic == _topic(collection, fields[collection]):
-                subscriber.hear(collection, data["action"], data["record"])
+                subscriber.on_event(collection, data["action"], data["record"])
 
-    def _subscribe(self, reader: "_Reader") -> bool:
-        """A new token subscribes again, because revoking the old one silences the stream."""
+    def _resubscribe(self) -> None:
+        with self._lock, contextlib.suppress(RuntimeError):  # no threads start during exit
+            if not self._subscribing and self._goal():
+                start_thread("subscribe", self._subscribe)
+                self._subscribing = True
+
+    def _goal(self) -> "_Subscription | None":
+        """What to subscribe to, unless that is done. Revoking a token silences its stream."""
+        if not (self._reader and (client_id := self._reader.client_id)):
+            return None
         topics = sorted({_topic(*pair) for one in self._wanted.values() for pair in one.items()})
-        goal = (reader.client_id, self._session.token, topics)
-        if goal == self._subscribed or not reader.client_id:
-            return False
-        body = {"clientId": reader.client_id, "subscriptions": topics}
-        try:
-            drivers.run(
-                self._session.fetch("POST", "/api/realtime", body, patient=False, timeout=5)
-            )
-        except PBQueueError:
-            reader.hang_up()
-            return False
-        self._subscribed = goal
-        return True
+        goal = _Subscription(client_id, self._session.login.token, topics)
+        return None if goal == self._subscribed else goal
+
+    def _subscribe(self) -> None:
+        while True:
+            with self._lock:
+                if not ((goal := self._goal()) and (reader := self._reader)):
+                    self._subscribing = False
+                    return
+            body = {"clientId": goal.client_id, "subscriptions": goal.topics}
+            try:
+                drivers.run(self._session.fetch("POST", "/api/realtime", body))
+            except PBQueueError:
+                reader.hang_up()
+                continue
+            self._subscribed = goal
+            for subscriber in self._wanted:
+                subscriber.on_subscribed()
+
+
+class _Subscription(NamedTuple):
+    client_id: str
+    token: str
+    topics: list[str]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -95,9 +116,15 @@ def _topic(collection: str, fields: str) -> str:
 class _Reader:
     """The thread that keeps a stream open."""
 
-    def __init__(self, stream: Stream, session: Session) -> None:
-        self._stream = stream
+    def __init__(
+        self,
+        session: Session,
+        on_connect: Callable[[], None],
+        on_event: Callable[[str, dict[str, Any]], None],
+    ) -> None:
         self._session = session
+        self._on_connect = on_connect
+        self._on_event = on_event
         self._stopped = threading.Event()
         self._socket: socket.socket | None = None
         self.client_id = ""
@@ -129,7 +156,7 @@ class _Reader:
             wait = 0.05 if time.monotonic() - start > 5 else min(longest, wait * 2 + 0.05)
 
     def _read(self) -> None:
-        request = self._session.request("GET", "/api/realtime", SILENCE)
+        request = self._session.server.request("GET", "/api/realtime", SILENCE)
         with httpx.HTTPTransport(**http.transport_options(request.url)) as transport:
             response = transport.handle_request(http.for_httpx(request))
             self._socket = response.extensions["network_stream"].get_extra_info("socket")
@@ -138,9 +165,9 @@ class _Reader:
             for name, data in _events(response.iter_bytes()):
                 if name == "PB_CONNECT":
                     self.client_id = data["clientId"]
-                    self._stream.on_connect(self)
+                    self._on_connect()
                 else:
-                    self._stream.on_event(name, data)
+                    self._on_event(name, data)
 
 
 def _events(chunks: Iterator[bytes]) -> Iterator[tuple[str, Any]]:

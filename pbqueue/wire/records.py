@@ -13,7 +13,8 @@ from pydantic_core import from_json, to_json
 from pbqueue.errors import PayloadError, RecordError, SettingsError
 from pbqueue.model import options
 from pbqueue.wire.calls import Call, Receipt, Refused
-from pbqueue.wire.session import Encoded, Session, dump, segment
+from pbqueue.wire.server import dump, segment
+from pbqueue.wire.session import Encoded, Session
 from pbqueue.wire.steps import Pause, Response, Steps
 
 DOWNLOAD_TIMEOUT = 300

@@ -23,7 +23,7 @@ class Request(NamedTuple):
     headers: dict[str, str]
     body: bytes | None
     timeout: float
-    on_sent: Callable[[], None] | None = None
+    on_sent: Callable[[], object] | None = None
     """Called as the driver starts to wait, to overlap work with the server's."""
 
 
@@ -86,17 +86,20 @@ def blocked_loop() -> asyncio.AbstractEventLoop | None:
     return asyncio._get_running_loop() if blocking_on_loop.depth else None
 
 
-class Turns:
+class SingleFlight:
     """Lets one of several like callers do a job while the others wait for its end."""
 
     def __init__(self) -> None:
         self._current: dict[Hashable, Future[None]] = {}
 
-    def lead_or_wait(self, key: Hashable, job: Callable[[], Steps[None]]) -> Steps[None]:
+    def run(
+        self, key: Hashable, job: Callable[[], Steps[None]], timeout: float | None = None
+    ) -> Steps[None]:
         """Afterwards, check whether the job that ran did what was needed."""
         mine: Future[None] = Future()
         if (current := self._current.setdefault(key, mine)) is not mine:
-            yield Wait(current)
+            if not (yield Wait(current, timeout)):
+                yield from job()  # the other caller's has hung
             return
         try:
             yield from job()

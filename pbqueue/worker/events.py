@@ -72,6 +72,10 @@ class Listeners:
         for listener in self.by_name[name]:
             self._dispatcher.get().post(listener, data)
 
+    def defer(self, call: Callable[[], object]) -> None:
+        """Make a call on the listeners' thread, in order with the events."""
+        self._dispatcher.get().post(lambda _: call(), None)
+
     def flushed(self) -> Future[None]:
         """Done once the listeners have heard all that was emitted so far."""
         return self._dispatcher.get().flushed()
@@ -110,7 +114,8 @@ class _Dispatcher:
                 if isinstance(called := listener(data), Coroutine):
                     asyncio.run(called)
             except BaseException:
-                log.exception("A listener raised an error")
+                with contextlib.suppress(Exception):
+                    log.exception("A listener raised an error")
 
 
 def on_its_loop(listener: Listener) -> Listener:

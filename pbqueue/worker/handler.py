@@ -27,6 +27,10 @@ class HandlerOptions(TypedDict, total=False):
     max_stalls: int
 
 
+def slot_count(concurrency: object) -> int:
+    return options.whole("concurrency", concurrency, 1, 10_000)
+
+
 def lease_seconds(lease: object) -> float:
     return options.seconds("lease", lease, least=0.1, most=7 * 86400)
 
@@ -56,7 +60,7 @@ class Handler:
         self,
         function: Callable[..., Any],
         *,
-        concurrency: int = 1,
+        concurrency: int | None = None,
         retry: Retry | None = None,
         timeout: Duration | None = None,
         lease: Duration = LEASE,
@@ -68,7 +72,8 @@ class Handler:
         if not isinstance(retry, Retry | None):
             raise options.invalid("retry", retry, "like Retry(max_attempts=5)")
         self.function = function
-        self.concurrency = options.whole("concurrency", concurrency, 1, 10_000)
+        self.concurrency = None if concurrency is None else slot_count(concurrency)
+        """With none, it gets one slot of its own, or all that its worker shares out."""
         self.retry = retry
         self.timeout = options.seconds_or_none("timeout", timeout, least=0.001) or math.inf
         self.lease = lease_seconds(lease)

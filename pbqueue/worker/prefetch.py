@@ -1,11 +1,9 @@
 """How many tasks to claim beyond those that can start at once."""
 
-import bisect
 import math
-from collections import deque
 from typing import Literal
 
-from pbqueue.engine.working import MAX_TASKS_PER_CALL, TASKS_PER_CALL
+from pbqueue.engine.claim import TASKS_PER_CALL
 
 Setting = int | Literal["auto"]
 
@@ -17,29 +15,34 @@ class Prefetch:
     """On "auto": what will start within the horizon, and nothing until times are known."""
 
     def __init__(self, setting: Setting, concurrency: int) -> None:
-        self.fixed = None if setting == "auto" else setting
-        self.per_call = min(max(self.fixed or 0, TASKS_PER_CALL), MAX_TASKS_PER_CALL)
+        self._fixed = None if setting == "auto" else setting
         self._concurrency = concurrency
+        self._horizon = HORIZON
         self._seconds_each = 0.0
-        self._ends: deque[float] = deque(maxlen=MOST)
+        self._last_end = -math.inf
+        self._lately = 0.0
+        """About how many tasks ended within two horizons of the last."""
 
     def record(self, seconds: float, now: float, tasks: int = 1) -> None:
         """The average rises fast and falls slowly, since hoarding is the worse mistake."""
         gap = seconds / tasks - self._seconds_each
-        self._seconds_each += gap * (1 if not self._ends else 0.3 if gap > 0 else 0.1)
-        self._ends += [now] * tasks
+        self._seconds_each += gap * (1 if not self._lately else 0.3 if gap > 0 else 0.1)
+        self._lately = self._lately / (1 + abs(now - self._last_end) / (2 * self._horizon)) + tasks
+        self._last_end = now
 
-    def extra(self, now: float, round_trip: float) -> int:
-        if self.fixed is not None:
-            return self.fixed
-        horizon = HORIZON + round_trip
-        by_time = self._concurrency * horizon / max(self._seconds_each, 1e-9)
-        if by_time < self._concurrency:
+    def allow_for(self, round_trip: float) -> None:
+        self._horizon = HORIZON + round_trip
+
+    def extra(self, now: float) -> int:
+        if self._fixed is not None:
+            return self._fixed
+        by_time = self._concurrency * self._horizon / max(self._seconds_each, 1e-9)
+        if by_time < self._concurrency or now > self._last_end + 2 * self._horizon:
             return 0
         # Handlers that fight over one core end less often than their times suggest.
-        lately = len(self._ends) - bisect.bisect_left(self._ends, now - 2 * horizon)
-        return int(min(by_time, 4 * lately, MOST))
+        return int(min(by_time, 4 * self._lately, MOST))
 
-    def patience(self, round_trip: float) -> float:
+    @property
+    def patience(self) -> float:
         """How long a prefetched task may wait before it is given back."""
-        return math.inf if self.fixed else 4 * (HORIZON + round_trip)
+        return math.inf if self._fixed else 4 * self._horizon

@@ -4,10 +4,11 @@ import argparse
 import logging
 import sys
 
-from benchmark import backlogs, latency, sharing, versus, wide
+from benchmark import backlogs, latency, released, sharing, versus, wide
 
 SUITES = {
     "versus": versus.run,
+    "released": released.run,
     "latency": latency.run,
     "sharing": sharing.run,
     "backlogs": backlogs.run,

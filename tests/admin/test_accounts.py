@@ -5,11 +5,12 @@ import pytest
 from pbqueue import Connection, InvalidOption, LocalServer, LoginError, Queue, admin
 from pbqueue.admin import accounts
 from pbqueue.admin.rules import opens_to_accounts
-from pbqueue.engine import access, schema, working
+from pbqueue.engine.install import access, schema
+from pbqueue.engine.notifications import COMMAND_TOPIC, OUTCOME_TOPIC, PUSH_TOPICS
 from pbqueue.wire.realtime import Stream
 from support import Api, until
 
-NAMES = [collection["name"] for collection in schema.collections()]
+NAMES = list(schema.IDS)
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +79,9 @@ def test_a_limited_login_does_all_queue_work(host):
         assert queue.push(4, key="a", owner="someone").result(30) == 0.25
         queue.push(0)
         until(lambda: queue.stats().failed)
-    until(lambda: not host.api.sql("SELECT 1 FROM _queue_news"))  # it announced the status
+    until(
+        lambda: not host.api.sql("SELECT 1 FROM _queue_status_updates")
+    )  # it announced the status
     assert [cause.count for cause in admin.causes(host.limited, "inverses")] == [1]
     assert queue.retry() == 1
     assert [task.task for task in queue.tasks("ready")] == [0]
@@ -89,13 +92,13 @@ def test_a_limited_login_hears_every_wake_up(host):
     heard, connected = set(), threading.Event()
 
     class Ear:
-        hear_reconnect = staticmethod(connected.set)
+        on_subscribed = staticmethod(connected.set)
 
-        def hear(self, collection, action, record):
+        def on_event(self, collection, action, record):
             heard.add(collection)
 
     queue, ear = Queue("heard", connection=host.root), Ear()
-    topics = working.ARRIVALS | working.ORDERS | {"queue_reports": "ended"}
+    topics = PUSH_TOPICS | COMMAND_TOPIC | OUTCOME_TOPIC
     stream = log_in(host, accounts.create(host.root, "ear")).session.local(Stream)
     try:
         stream.listen(ear, topics)
@@ -115,7 +118,7 @@ def test_a_limited_login_cannot_touch_the_schema_or_make_logins(host):
             act(host.limited)
     with pytest.raises(LoginError):
         accounts.create(host.limited, "another")
-    with Api(host, host.limited.session.token) as limited:
+    with Api(host, host.limited.session.login.token) as limited:
         refused = [
             limited.post("/sql", json={"query": "SELECT 1"}),
             limited.patch("/collections/queue_tasks", json={"listRule": ""}),
@@ -194,7 +197,7 @@ def test_a_rule_is_read_as_pocketbase_applies_it(host, rule):
     try:
         host.api.create("notes", owner="someone", public=True)
         host.limited.queues()
-        with Api(host, host.limited.session.token) as limited, Api(host, "") as guest:
+        with Api(host, host.limited.session.login.token) as limited, Api(host, "") as guest:
             ours, theirs = (c.get("/collections/notes/records").json() for c in (limited, guest))
         gains = bool(ours.get("items")) and not theirs.get("items")
         assert opens_to_accounts(rule) == gains == (rule in OPEN)

@@ -34,10 +34,10 @@ def test_queues_that_cannot_move_are_named(connection, queue):
 def test_each_fix_mends_its_fault(own_server, own_api):
     connection = own_server.connection()
 
-    own_api.sql("DROP INDEX queue_tasks_ready")
+    own_api.sql("DROP INDEX queue_tasks_line")
     finding = complaints(connection)["indexes"]
-    assert finding.message == "Missing: queue_tasks_ready."
-    assert connection.import_schema() == ["restore the index queue_tasks_ready"]
+    assert finding.message == "Missing: queue_tasks_line."
+    assert connection.import_schema() == ["restore the index queue_tasks_line"]
     assert complaints(connection) == {}
 
     for (name,) in own_api.sql("SELECT name FROM sqlite_schema WHERE type = 'trigger'"):

@@ -24,7 +24,7 @@ async def plain(number: int):
 def side_handler(queue, seconds):
     @Queue(queue).handler(concurrency=4, **OPTIONS)
     async def handle(number: int, job):
-        claim = job._held.claim
+        claim = job._claimed.claim
         claimed = claim.arrived + claim.clock_offset  # by the server's clock
         run = f"{queue} {number} {claimed} {time.time()}"
         os.write(side_log, f"{run}\n".encode())

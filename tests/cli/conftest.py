@@ -64,7 +64,7 @@ def bare_cli(monkeypatch, capsys, tmp_path):
 @pytest.fixture
 def cli(bare_cli, connection, monkeypatch):
     """At the shared server. A token spares each command the hashing of a password."""
-    monkeypatch.setenv("POCKETBASE_TOKEN", connection.session.token)
+    monkeypatch.setenv("POCKETBASE_TOKEN", connection.session.login.token)
     return bare_cli
 
 

@@ -45,7 +45,7 @@ def test_with_no_server_both_ways_to_get_one_are_named(bare_cli):
 
 def test_url_wins_over_the_environment(cli, proxy):
     cli("stats", "--url", proxy.url)
-    assert proxy.count("queue_stats")
+    assert proxy.count("queue_queries")
     assert "must look like" in cli.error("stats", "--url", "localhost")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pbqueue.cli import output, payloads
-from pbqueue.engine.pushing import PLAIN_ROWS
+from pbqueue.engine.push import PLAIN_ROWS
 from support import until
 
 EXACT = ['{"b": 1.0, "a": 12345678901234567890123}', "9223372036854775809", "1.10", '"1"', "null"]

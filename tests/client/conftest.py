@@ -74,7 +74,7 @@ def sums(connection):
 def elsewhere(connection):
     """Makes a connection that shares nothing with the others, and so counts as another worker."""
     connection.queues()
-    return lambda: Connection(connection.url, token=connection.session.token)
+    return lambda: Connection(connection.url, token=connection.session.login.token)
 
 
 @pytest.fixture

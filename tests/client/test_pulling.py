@@ -20,6 +20,7 @@ from pbqueue import (
 )
 from support import until
 from support.drivers import once
+from support.worker import with_intervals
 
 
 def states(queue):
@@ -164,9 +165,8 @@ def test_a_wrong_login_is_not_read_as_no_work(server):
             pull()
 
 
-def test_an_outage_is_not_read_as_no_work(proxy, monkeypatch):
-    monkeypatch.setattr("pbqueue.worker.supply.FLUSH", 0.1)
-    queue = Queue("jobs", connection=proxy.connection())
+def test_an_outage_is_not_read_as_no_work(proxy):
+    queue = Queue("jobs", connection=with_intervals(proxy.connection(), flush=0.1))
     queue.push(1)
     proxy.rule = lambda line, body: 503
     with pytest.raises(ServerUnavailable):

@@ -19,6 +19,7 @@ from pbqueue import (
 from pbqueue.client import watcher
 from support import until
 from support.drivers import once
+from support.worker import stops_by
 
 
 class Total(BaseModel):
@@ -294,7 +295,7 @@ def test_cancel_reaches_a_handler_during_shutdown(sums, background, elsewhere):
     ref = sums.push(1)
     assert started.wait(30)
     closing = background(queue.close, 60)
-    until(lambda: queue.worker().feed.stop_by)
+    until(lambda: stops_by(queue))
     assert ref.cancel()
     closing.result(30)
     assert ref.status().state == "cancelled"

@@ -24,7 +24,7 @@ def host(_spare_server):
     host, original = _spare_server
     yield host
     for kind in ("trigger", "table"):
-        mine = f"SELECT name FROM sqlite_schema WHERE type = '{kind}' AND name GLOB '_queue_*'"
+        mine = f"SELECT name FROM sqlite_schema WHERE type = '{kind}' AND name GLOB '_*queue_*'"
         if names := host.sql(mine):
             host.sql("".join(f"DROP {kind} `{name}`;" for (name,) in names))
     kept = [collection for collection in original.values() if not collection["system"]]

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pbqueue import SchemaError
-from pbqueue.engine import calls, triggers, working
+from pbqueue.engine import calls, commands
+from pbqueue.engine.claim import TASKS_PER_CALL
 from pbqueue.wire.calls import Receipt
 from pbqueue.wire.drivers import run
 from support.engine import LONG_AGO, Engine
@@ -17,15 +18,7 @@ def test_every_verb_does_its_job(engine, connection, api):
     tour(connection, api)
 
 
-def test_each_piece_of_the_engine_fits_into_one_request():
-    build = triggers.build()
-    pieces = [*build.preparation, build.switch + build.adopt]
-    assert max(map(len, pieces)) <= triggers.REQUEST_BYTES
-    rewritten_by_pocketbase = ("{:", "{{", "[[")
-    assert not [text for text in rewritten_by_pocketbase if text in "".join(pieces)]
-
-
-@pytest.mark.parametrize(("version", "fix"), [(0, "import-schema"), (2, "Upgrade pbqueue")])
+@pytest.mark.parametrize(("version", "fix"), [(1, "import-schema"), (3, "Upgrade pbqueue")])
 def test_a_reply_of_another_version_is_refused_with_the_fix(version, fix):
     with pytest.raises(SchemaError, match=fix):
         calls.reply_text(Receipt(version, "{}"))
@@ -46,7 +39,7 @@ def test_copies_of_a_call_that_arrive_together_take_effect_once(engine, api):
             list(pool.map(lambda _: api.post(call.path[4:], json=call.body), range(6)))
 
     send_copies(engine.chunk(1, 2, 3).call())
-    send_copies(engine.exchange_call(engine.turn(1)))
+    send_copies(engine.prepare_exchange(engine.request(1)).call)
     assert engine.counts() == {"ready": 2, "running": 1}
 
 
@@ -60,7 +53,7 @@ def test_calls_whose_request_or_answer_is_lost_take_effect_once(engine, proxy, f
     lost.append(proxy.once("POST /api/collections/queue_reports", fault))
     assert flaky.settle(job, "failed", summary="no")
     lost.append(proxy.once("POST /api/collections/queue_commands", fault))
-    assert flaky.command("cancel", {"ids": tasks}) == 2
+    assert flaky.command("cancel", ids=tasks) == 2
     assert all(lost)
     assert engine.states(*tasks) == ["failed", "cancelled", "cancelled"]
     assert len(engine.status(job.id).errors) == 1
@@ -68,7 +61,7 @@ def test_calls_whose_request_or_answer_is_lost_take_effect_once(engine, proxy, f
 
 def test_an_exchange_that_arrives_after_the_next_one_does_nothing(engine, api):
     engine.push_all("abc")
-    late = engine.exchange_call(engine.turn(2))
+    late = engine.prepare_exchange(engine.request(2)).call
     engine.claim(1)
     assert late.receipt_in(api.ok("POST", late.path[4:], late.body)) is None
     assert engine.counts() == {"ready": 2, "running": 1}
@@ -85,7 +78,7 @@ def test_receipts_outlive_the_longest_retry_and_are_then_swept(engine, api):
         for table in ("queue_pushes", "queue_reports", "queue_commands"):
             stamp = f"strftime('%Y-%m-%d %H:%M:%fZ', 'now', '-{seconds} seconds')"
             api.sql(f"UPDATE {table} SET created = {stamp}")
-        engine.upkeep(sweep=True)
+        engine.sweep()
         return [len(api.records(f"queue_{kind}")) for kind in ("pushes", "reports", "commands")]
 
     engine.push()
@@ -94,9 +87,13 @@ def test_receipts_outlive_the_longest_retry_and_are_then_swept(engine, api):
     assert aged(1000) == [0, 0, 1]
 
 
-def test_old_replies_to_queries_are_deleted_by_later_ones(engine, api):
+def test_a_reply_to_a_query_is_deleted_by_the_readers_next_or_in_time_by_anyones(
+    engine, api, server
+):
     for _ in range(5):
         engine.query("ping")
+    Engine(server.connection()).query("ping")
+    assert len(api.records("queue_queries")) == 2
     api.sql(f"UPDATE queue_queries SET created = '{LONG_AGO}'")
     engine.query("ping")
     assert len(api.records("queue_queries")) == 1
@@ -106,14 +103,14 @@ def test_a_claim_is_bounded_in_rows_whatever_it_asks_for(engine):
     for _ in range(2):
         engine.push_all(range(600))
     assert engine.claim(-1) == []
-    assert engine.exchange(engine.turn(5), room=-1) == []
-    assert len(engine.exchange(engine.turn(10**6), room=10**6)) == working.MAX_TASKS_PER_CALL
+    assert engine.exchange(engine.request(5), room=-1) == []
+    assert len(engine.exchange(engine.request(10**6), room=10**6)) == TASKS_PER_CALL
 
 
 def test_the_queues_of_an_exchange_share_its_room(engine):
     for queue in "abc":
         engine.push_all(range(3), queue=queue)
-    jobs = engine.exchange(*(engine.turn(3, queue=queue) for queue in "abc"), room=4)
+    jobs = engine.exchange(*(engine.request(3, queue=queue) for queue in "abc"), room=4)
     assert [job.queue for job in jobs] == ["a", "a", "a", "b"]
 
 
@@ -121,7 +118,7 @@ def test_a_claim_is_bounded_in_bytes_but_takes_at_least_one_task(engine):
     for size in (1_500_000, 400_000, 400_000, 400_000, 400_000):
         engine.push("x" * size)
     engine.push("small", queue="other")
-    assert len(engine.exchange(engine.turn(9), engine.turn(9, queue="other"))) == 1
+    assert len(engine.exchange(engine.request(9), engine.request(9, queue="other"))) == 1
     assert len(engine.claim()) == 3
     assert engine.counts() == {"running": 4, "ready": 1}
 
@@ -129,7 +126,7 @@ def test_a_claim_is_bounded_in_bytes_but_takes_at_least_one_task(engine):
 def test_upkeep_takes_a_bounded_step_and_says_that_more_is_due(engine, api):
     engine.push_all(range(300), delay=600)
     api.sql(f"UPDATE queue_tasks SET due = '{LONG_AGO}'")
-    assert run(working.upkeep(engine.session, {})).more
+    assert run(commands.upkeep(engine.session, ["jobs"])).unfinished == ["jobs"]
     assert engine.counts() == {"ready": 250, "scheduled": 50}
 
 
@@ -176,8 +173,8 @@ def test_ids_rise_with_time(engine):
 @pytest.mark.parametrize("options", [{}, {"group": "g"}], ids=["plain", "rich"])
 def test_a_clash_of_ids_drops_no_task(engine, api, proxy, options):
     def take_the_id(line, body):
-        if "/records?expand" in line and not engine.counts():
-            clashing = json.loads(body)["id"][:13] + "01"
+        if "/records" in line and line.startswith("POST") and not engine.counts():
+            clashing = json.loads(body)["id"][:12] + "001"
             api.create("queue_tasks", id=clashing, queue="jobs", task="theirs")
 
     proxy.rule = take_the_id
@@ -188,10 +185,10 @@ def test_a_clash_of_ids_drops_no_task(engine, api, proxy, options):
 def test_a_command_passes_over_the_tasks_of_other_queues(engine):
     running, failed, ready = tasks = engine.push_all("abc")
     engine.settle(engine.claim(2)[1], "failed")
-    assert engine.command("cancel", {"ids": tasks}, queue="other") == 0
-    assert engine.command("retry", {failed: 0}, queue="other") == 0
-    assert engine.command("purge", {"ids": [ready], "state": "ready"}, queue="other") == 0
-    assert engine.command("purge", {"ids": [running], "state": "running"}) == 0
+    assert engine.command("cancel", ids=tasks, queue="other") == 0
+    assert engine.command("retry", delays={failed: 0}, queue="other") == 0
+    assert engine.command("purge", ids=[ready], state="ready", queue="other") == 0
+    assert engine.command("purge", ids=[running], state="running") == 0
     assert engine.states(*tasks) == ["running", "failed", "ready"]
     assert not engine.status(running).cancel_requested
-    assert engine.command("cancel", {"ids": tasks}, queue="") == 2
+    assert engine.command("cancel", ids=tasks, queue="") == 2

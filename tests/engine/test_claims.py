@@ -52,10 +52,10 @@ def test_an_earlier_claim_of_the_same_worker_can_do_nothing(engine, reap):
     reap()
     (new,) = engine.claim()
     reported = engine.report(
-        renew=[old], notes=[(old, {"message": "old"})], outcomes=[(old, {"state": "failed"})]
+        notes=[(old, {"message": "old"})], outcomes=[(old, {"state": "failed"})]
     )
     engine.ack(old)
-    assert (reported.refused, reported.held) == ([0], [])
+    assert (reported.refused, engine.renew(old)) == ([0], {})
     assert (engine.status(task).state, engine.status(task).message) == ("running", "")
     engine.ack(new)
     assert engine.states(task) == [None]
@@ -75,7 +75,7 @@ def test_a_heartbeat_renews_only_the_claims_that_it_names(engine, api, run_out):
     engine.push_all("ab")
     (named,), (forgotten,) = engine.claim(1), engine.claim(1)
     run_out()
-    assert engine.report(renew=[named]).held == [[named.claim, named.id, 0]]
+    assert engine.renew(named) == {(named.claim, named.id): False}
     assert api.sql(f"SELECT task FROM queue_locks WHERE expires = '{LONG_AGO}'") == [[forgotten.id]]
 
 
@@ -85,7 +85,7 @@ def test_after_an_outage_leases_can_be_renewed_before_any_is_reaped(engine, api,
     run_out()
     engine.upkeep(reap=True)
     assert engine.states(*tasks) == ["running", "running"]
-    engine.report(renew=[alive])
+    engine.renew(alive)
     api.sql(f"UPDATE queue_locks SET expires = '{LONG_AGO}' WHERE overdue")
     engine.upkeep(reap=True)
     assert engine.states(*tasks) == ["running", "ready"]
@@ -139,20 +139,20 @@ def test_the_history_of_errors_is_bounded(engine):
 
 def test_max_running_holds_against_workers_that_claim_together(engine):
     engine.push_all(range(20))
-    engine.command("configure", {"max_running": 3})
+    engine.command("configure", max_running=3)
     with ThreadPoolExecutor(8) as pool:
         claims = pool.map(lambda number: engine.claim(2, worker=f"w{number}"), range(8))
     held = [job for claim in claims for job in claim]
     assert len(held) == 3
-    assert len(engine.exchange(engine.turn(9, done=held[:1]))) == 1
-    engine.command("configure", {"max_running": 1})
+    assert len(engine.exchange(engine.request(9), done=held[:1])) == 1
+    engine.command("configure", max_running=1)
     assert engine.claim() == []
 
 
 def test_a_limited_queue_gives_no_more_than_can_start_at_once(engine):
     engine.push_all(range(20))
     assert len(engine.claim(5, slots=2)) == 5
-    engine.command("configure", {"max_running": 100})
+    engine.command("configure", max_running=100)
     assert len(engine.claim(5, slots=2)) == 2
 
 
@@ -162,18 +162,18 @@ def test_a_rate_gives_whole_tokens_and_saves_up_no_more_than_its_burst(engine, a
         return len(engine.claim())
 
     engine.push_all(range(20))
-    engine.command("configure", {"rate": "4/d", "refill": 1 / 10_000, "burst": 4})
+    engine.command("configure", rate="4/d", refill=1 / 10_000, burst=4)
     assert [claimed_after(s) for s in (0, 9000, 16_000, 5000, 10**6)] == [4, 0, 2, 1, 4]
 
 
 def test_a_paused_queue_gives_nothing_but_takes_outcomes(engine):
     engine.push_all("ab")
     held = engine.claim(1)
-    engine.command("pause", 600, queue="")
-    engine.command("pause", 0.001)
-    assert engine.exchange(engine.turn(9, done=held)) == []
+    engine.command("pause", seconds=600, queue="")
+    engine.command("pause", seconds=0.001)
+    assert engine.exchange(engine.request(9), done=held) == []
     assert engine.counts() == {"ready": 1}
-    engine.command("pause", 0)
+    engine.command("resume")
     assert len(engine.claim()) == 1
 
 
@@ -190,7 +190,7 @@ def test_a_group_moves_on_when_several_of_its_tasks_go_between_two_upkeeps(engin
     tasks = engine.push_all("abcde", group="g")
     for task in (tasks[2], tasks[0]):
         api.ok("DELETE", f"/collections/queue_tasks/records/{task}")
-    engine.command("cancel", {"ids": [tasks[1]]})
+    engine.command("cancel", ids=[tasks[1]])
     engine.upkeep()
     assert engine.states(*tasks) == [None, "cancelled", None, "ready", "waiting"]
 
@@ -199,7 +199,7 @@ def test_a_child_is_released_even_if_its_parent_is_purged_before_upkeep(engine):
     parent = engine.push(keep=True)
     child = engine.push(after=[parent])
     engine.settle(engine.claim()[0], "succeeded")
-    engine.command("purge", {"ids": [parent], "state": "succeeded"})
+    engine.command("purge", ids=[parent], state="succeeded")
     engine.upkeep()
     assert engine.states(child) == ["ready"]
 
@@ -212,16 +212,15 @@ def test_a_task_whose_time_is_up_does_not_hold_its_key(engine, api):
     api.sql(time_is_up)
     second = engine.push(key="k", expires=600)
     api.sql(time_is_up)
-    assert engine.command("retry", {failed: 0}) == 1
+    assert engine.command("retry", delays={failed: 0}) == 1
     assert engine.states(failed, first, second) == ["ready", "expired", "expired"]
 
 
 def test_of_all_who_try_a_tick_one_makes_the_task(engine):
-    schedule = {"name": "s", "timing": {"every": 60}, "next_at": 60.1, "options": {}}
-    engine.command("schedule", schedule, payload="1")
+    engine.schedule("s", 60.1, {"every": 60})
     tick = {"name": "s", "was": 60.1, "tick": 60.1, "next_at": 120.1}
     with ThreadPoolExecutor(6) as pool:
-        list(pool.map(lambda _: engine.command("tick", tick), range(6)))
+        list(pool.map(lambda _: engine.command("advance_schedules", schedules=[tick]), range(6)))
     assert engine.counts() == {"ready": 1}
 
 
@@ -230,5 +229,5 @@ def test_retention_is_on_the_row_so_that_anyone_may_sweep(engine):
     ends = [("failed", 0), ("failed", 600), ("succeeded", 0), ("succeeded", 600)]
     for job, (state, wait) in zip(engine.claim(), ends, strict=True):
         engine.settle(job, state, wait=wait)
-    engine.upkeep(sweep=True, queues={"other": 0})
+    engine.sweep()
     assert engine.states(*tasks) == [None, "failed", None, "succeeded"]

@@ -6,17 +6,16 @@ from pathlib import Path
 import pytest
 
 from pbqueue import Queue, Topic
-from pbqueue.engine import install
-from pbqueue.engine.calls import VERSION
+from pbqueue.engine.install.steps import packed
 from support.engine import Claimed, faults
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.parametrize("version", [1])
 def test_a_frozen_sample_is_whole_after_an_import_of_the_schema(host, version):
     sample = Path(__file__).with_name("formats") / f"{version}.jsonl"
     collections, *statements = map(json.loads, sample.read_text().splitlines())
     assert host.load(collections).is_success
-    for request in install.packed(statements):
+    for request in packed(statements):
         host.sql(request)
     connection, engine = host.connection, host.engine
 
@@ -41,7 +40,8 @@ def test_a_frozen_sample_is_whole_after_an_import_of_the_schema(host, version):
     Topic("orders", connection=connection).publish(1)
     assert engine.counts("limited") == {"ready": 1}
     post = host.create("posts")
-    engine.upkeep(reap=True, sweep=True)
+    engine.upkeep("posts", reap=True)
+    engine.sweep()
     events = [job.payload["id"] for job in engine.claim(queue="posts")]
     assert events == ["thefirstpost123", post["id"]]
 
@@ -49,7 +49,8 @@ def test_a_frozen_sample_is_whole_after_an_import_of_the_schema(host, version):
     assert [job.payload for job in engine.claim()] == [2**70, "ready"]
     (lock,) = (lock for lock in host.records("queue_locks") if lock["task"] == ids["running"])
     assert engine.settle(Claimed(lock["task"], lock["claim"], "jobs", "", None), "succeeded")
-    engine.command("retry", {ids["failed"]: 0})
-    assert engine.settle(engine.claim(1)[0], "succeeded")
+    engine.command("retry", delays={ids["failed"]: 0})
+    follower, retried = engine.claim()
+    assert engine.settle(retried, "succeeded")
     engine.upkeep()
-    assert [job.payload for job in engine.claim()] == ["waiting", "blocked"]
+    assert [job.payload for job in [follower, *engine.claim()]] == ["waiting", "blocked"]

@@ -1,19 +1,24 @@
 """The user's own application is never harmed, whatever is done to the queue."""
 
+import json
 import re
 import sys
 
 import pytest
 
 from pbqueue import LocalServer, Queue, SchemaError
-from pbqueue.engine import schema, triggers
+from pbqueue.engine.install import build, schema
 from pbqueue.local_server import find_binary
 from support.engine import faults
 from support.host import Host, text
 from support.tour import tour
 
-OURS = [collection["name"] for collection in schema.collections()]
+OURS = list(schema.IDS)
 RULES = ("listRule", "viewRule", "createRule", "updateRule", "deleteRule")
+
+
+def engine_sql():
+    return " ".join(" ".join(trigger.statements) for trigger in build.current().triggers)
 
 
 def edit_own_fields(host):
@@ -108,10 +113,9 @@ def test_the_dashboard_cannot_take_a_field_from_under_the_triggers(host):
 
 
 def test_no_field_that_the_user_adds_can_capture_a_name_in_the_engines_sql(host):
-    build = triggers.build()
-    words = set(re.findall(r"(?<![\w.'])[a-z][a-z_]*(?![\w.('])", "".join(build.verbs.values())))
+    words = set(re.findall(r"(?<![\w.'])[a-z][a-z_]*(?![\w.('])", engine_sql()))
     words -= {"id", "rowid", "true", "false"}
-    collections = schema.collections()
+    collections = json.loads(schema.as_json())
     for fields in (collection["fields"] for collection in collections if "fields" in collection):
         fields += map(text, sorted(words - {field["name"] for field in fields}))
     assert host.load(collections).is_success
@@ -131,8 +135,7 @@ def test_install_opens_no_rule_and_changes_nothing_of_the_apps(host):
 
 
 def test_triggers_read_no_view_and_name_no_index():
-    build = triggers.build()
-    assert not re.search("queue_stats|INDEXED BY", "".join((build.verbs | build.rows).values()))
+    assert not re.search("queue_stats|INDEXED BY", engine_sql())
 
 
 def test_uninstall_leaves_the_database_as_it_was(host):

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,17 +10,21 @@ from pathlib import Path
 import pytest
 
 from pbqueue import SchemaError, ServerUnavailable
-from pbqueue.engine import install, triggers
+from pbqueue.engine.install import live
 from pbqueue.wire.drivers import run
 from support import Proxy, until
 from support.engine import Engine, faults
 from support.host import text
+from support.releases import later_build
 
 COLLECTIONS = Path(__file__).parents[2] / "schema" / "collections.json"
+NEW_TABLE = (
+    "CREATE TABLE _queue_notes (note TEXT); ALTER TABLE _queue_minutes ADD COLUMN noted INT;"
+)
 
 
-def upgrade(connection, salt):
-    return run(install.install(connection.session, dry_run=False, build=triggers.build(salt)))
+def upgrade(connection, build):
+    return run(live.install(connection.session, engine=build))
 
 
 def test_a_dry_run_tells_the_changes_and_a_second_install_has_none(host):
@@ -64,9 +69,9 @@ def test_a_repair_keeps_the_users_fields_indexes_and_rules(host):
     task = host.create("queue_tasks", queue="jobs", tenant="a")
 
     assert host.connection.import_schema() == ["update queue_tasks", "update queue_stats"]
-    live = host.collections()
-    assert sorted(live["queue_tasks"]["indexes"]) == sorted([*indexes, own_index])
-    assert (live["queue_tasks"]["createRule"], live["queue_stats"]["listRule"]) == (
+    after = host.collections()
+    assert sorted(after["queue_tasks"]["indexes"]) == sorted([*indexes, own_index])
+    assert (after["queue_tasks"]["createRule"], after["queue_stats"]["listRule"]) == (
         "tenant = 'a'",
         "",
     )
@@ -80,8 +85,9 @@ def test_deleted_collections_and_triggers_are_put_back(host):
     host.connection.import_schema()
     tasks = host.engine.push_all("abc")
     host.engine.claim(1)
-    host.sql("DROP TRIGGER _queue_task_deleted; DELETE FROM queue_tasks WHERE task = '\"c\"'")
-    for name in ("stats", "queries", "commands", "reports", "exchanges", "locks"):
+    ((trigger,),) = host.sql("SELECT name FROM sqlite_schema WHERE name GLOB '*_task_deleted_*'")
+    host.sql(f"DROP TRIGGER {trigger}; DELETE FROM queue_tasks WHERE task = '\"c\"'")
+    for name in ("stats", "commands", "queries", "reports", "exchanges", "locks"):
         host.ok("DELETE", f"/collections/queue_{name}")
     host.connection.import_schema()
     assert host.engine.counts() == {"ready": 2}
@@ -115,7 +121,7 @@ def test_an_import_that_fails_leaves_the_server_working(host):
 
 def test_a_newer_engine_is_never_replaced(host):
     host.connection.import_schema()
-    host.sql("UPDATE _queue_engine SET version = 2, build = 'later'")
+    host.sql("UPDATE _queue_engine SET version = 3, build = 'later'")
     with pytest.raises(SchemaError, match=r"newer engine.*Upgrade pbqueue"):
         host.connection.import_schema()
     assert host.sql("SELECT build FROM _queue_engine") == [["later"]]
@@ -127,7 +133,9 @@ def test_an_install_that_is_cut_off_at_any_point_can_be_run_again(host):
     done = set()
 
     def cut_off(line, body):
-        writes = line.startswith("PUT") or (line.endswith("/sql") and b'"SELECT' not in body)
+        writes = line.startswith("PUT") or (
+            line.endswith("/sql") and not re.search(b'"(SELECT|WITH)', body)
+        )
         if writes and body not in done:
             done.add(body)
             return "drop-response"
@@ -163,10 +171,10 @@ def test_the_engine_upgrades_under_load_with_no_task_lost_or_repeated(host):
     with ThreadPoolExecutor(2) as pool:
         workers = [pool.submit(work, name) for name in ("one", "two")]
         try:
-            for salt in ("next", ""):
+            for build in (later_build(release="8.0.0"), later_build(before_notes=NEW_TABLE)):
                 until(lambda seen=len(ran): len(ran) > seen)  # noqa: B008
-                assert upgrade(host.connection, salt) == ["replace the engine's triggers"]
-                assert host.engine.query("ping")["build"] == triggers.build(salt).id
+                assert upgrade(host.connection, build) == ["install the engine's triggers"]
+                assert host.engine.query("ping")["build"] == build.id
         finally:
             stop.set()
     assert [worker.result() for worker in workers] == [None, None]
@@ -175,7 +183,9 @@ def test_the_engine_upgrades_under_load_with_no_task_lost_or_repeated(host):
         host.engine.report(outcomes=[(job, {"state": "succeeded", "drop": True}) for job in jobs])
     assert sorted(ran) == sorted(pushed)
     assert faults(host) == []
-    assert run(install.names_of(host.connection.session, "trigger")) == triggers.build().names
+    assert sorted(host.sql("SELECT name FROM sqlite_schema WHERE type = 'trigger'")) == sorted(
+        [build.name_of(trigger)] for trigger in build.triggers
+    )
 
 
 def test_a_database_of_the_npm_package_is_adopted_whole(host):

@@ -5,9 +5,10 @@ import subprocess
 import pytest
 
 from pbqueue import LocalServer, SettingsError
-from pbqueue.engine import migration, triggers
+from pbqueue.engine.install.migration_file import write_engine
 from pbqueue.local_server import find_binary
 from support.host import Host, text
+from support.releases import later_build
 
 
 @pytest.fixture
@@ -29,44 +30,44 @@ def migrate(host, *arguments):
     return done.stdout + done.stderr
 
 
-def write_later_release(folder, monkeypatch):
-    with monkeypatch.context() as patch:
-        later = triggers.build("later")
-        patch.setattr(triggers, "build", lambda: later)
-        return migration.write(folder), later
+def write_later_release(folder):
+    later = later_build()
+    return write_engine(folder, engine=later), later
 
 
-def test_a_file_is_written_only_for_a_change_and_sorts_last(folder, monkeypatch):
-    first = migration.write(folder)
-    assert migration.write(folder) == first
+def test_a_file_is_written_only_for_a_change_and_sorts_last(folder):
+    first = write_engine(folder)
+    assert write_engine(folder) == first
     (own := folder / "2999999999_mine.js").write_text("")
-    second, _ = write_later_release(folder, monkeypatch)
-    third = migration.write(folder)
+    second, _ = write_later_release(folder)
+    third = write_engine(folder)
     assert sorted(folder.iterdir()) == [first, own, second, third]
 
 
 def test_a_folder_that_cannot_be_made_is_named(folder):
     folder.write_text("")
     with pytest.raises(SettingsError, match=r"Cannot write a migration into .*pb_migrations"):
-        migration.write(folder)
+        write_engine(folder)
 
 
-def test_a_migration_installs_upgrades_and_reverts(host, folder, monkeypatch):
+def test_a_migration_installs_upgrades_and_reverts(host, folder):
     before = host.sqlite_schema()
-    migration.write(folder, enable_batch=True)
+    write_engine(folder, enable_batch=True)
     host.server.stop()
     host.server.start()
     assert host.connection.import_schema(dry_run=True, enable_batch=True) == []
     task = host.engine.push()
     (job,) = host.engine.claim()
 
-    _, later = write_later_release(folder, monkeypatch)
+    _, later = write_later_release(folder)
     assert "Applied" in migrate(host, "up")
     assert "Reverted" in migrate(host, "down", "1")
     assert "still holds tasks" in migrate(host, "down", "1")
     host.server.start()
     assert host.engine.query("ping")["build"] == later.id
-    assert {name for name, _ in host.sqlite_schema()}.isdisjoint(triggers.build().verbs)
+    assert {name[-8:] for name, _ in host.sqlite_schema() if name.startswith("_pbqueue_")} == {
+        later.id
+    }
     assert host.engine.states(task) == ["running"]
     host.engine.ack(job)
 
@@ -86,12 +87,12 @@ def test_a_migration_installs_upgrades_and_reverts(host, folder, monkeypatch):
     assert host.sqlite_schema() == before
 
 
-def test_a_migration_adopts_as_an_install_does_and_spares_a_newer_engine(host, folder, monkeypatch):
+def test_a_migration_adopts_as_an_install_does_and_spares_a_newer_engine(host, folder):
     tasks = host.add_npm_queue("another_id")
     own_index = "CREATE INDEX mine ON queue_tasks (tenant)"
     host.add_fields("queue_tasks", text("tenant"))
     host.change("queue_tasks", indexes=[own_index], createRule="tenant = 'a'")
-    migration.write(folder)
+    write_engine(folder)
     host.server.stop()
     host.server.start()
     assert host.connection.import_schema(dry_run=True) == []
@@ -100,8 +101,8 @@ def test_a_migration_adopts_as_an_install_does_and_spares_a_newer_engine(host, f
     assert not host.ok("GET", "/settings")["batch"]["enabled"]
     host.assert_adopted(*tasks)
 
-    host.sql("UPDATE _queue_engine SET version = 2, build = 'newer'")
-    write_later_release(folder, monkeypatch)
+    host.sql("UPDATE _queue_engine SET version = 3, build = 'newer'")
+    write_later_release(folder)
     host.server.stop()
     host.server.start()
     assert host.sql("SELECT build FROM _queue_engine") == [["newer"]]
@@ -110,7 +111,7 @@ def test_a_migration_adopts_as_an_install_does_and_spares_a_newer_engine(host, f
 def test_a_migration_refuses_a_collection_of_the_apps(host, folder):
     host.add_collection("queue_status", text("mine"))
     before = host.sqlite_schema()
-    path = migration.write(folder)
+    path = write_engine(folder)
     assert "of its own named queue_status" in migrate(host, "up")
     path.unlink()
     host.server.start()

@@ -13,12 +13,12 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from pbqueue.engine import calls, install
-from pbqueue.engine.working import Details
+from pbqueue.engine import calls
+from pbqueue.engine.install import live
 from pbqueue.model.values import STATES
 from pbqueue.wire.drivers import run
 from pbqueue.wire.ids import run_of
-from support.engine import LONG_AGO, Claimed, faults
+from support.engine import LONG_AGO, claimed, faults
 from support.model import Model
 
 QUEUES = st.sampled_from(["a", "a", "b"])
@@ -49,7 +49,7 @@ class Machine(RuleBasedStateMachine):
 
     def __init__(self, engine, api, seen):
         super().__init__()
-        run(install.empty(engine.session))
+        run(live.empty(engine.session))
         self.engine, self.api, self.seen = engine, api, seen
         self.model = Model()
         self.unarrived, self.arrived, self.jobs = [], [], []
@@ -70,14 +70,14 @@ class Machine(RuleBasedStateMachine):
         reply = self.post(call)
         expect(reply)
         self.arrived.append((call, reply))
-        if reply and '"behind":1' in reply:
+        if reply and '"upkeep_due":1' in reply:
             self.engine.upkeep()
 
     def command(self, op, queue, args, change, late):
         def expect(reply):
             assert json.loads(reply)["value"] == change()
 
-        self.send(calls.command_call(op, queue, args), expect, late)
+        self.send(calls.prepare(op, queue, args), expect, late)
 
     @precondition(lambda self: self.unarrived)
     @rule(pick=PICK)
@@ -109,8 +109,9 @@ class Machine(RuleBasedStateMachine):
             if not self.model.may_follow(options.get("after", [])):
                 assert json.loads(reply)["value"]["bad_parents"]
                 return
+            met = json.loads(reply)["value"]["holders"] if reply else {}
             holders = [self.model.push(task, queue, **options) for task in run_of(call.id, count)]
-            assert [stored.id for stored in chunk.read(json.loads(reply))] == holders
+            assert [met.get(task, task) for task in run_of(call.id, count)] == holders
 
         self.send(call, expect, late)
 
@@ -125,9 +126,9 @@ class Machine(RuleBasedStateMachine):
     def exchange(self, worker, queue, want, done, late):
         plain = [job for job in self.jobs if job.queue == queue and not any(job.details)]
         done = [recent(plain, pick) for pick in done[:2] if plain]
-        call = self.engine.exchange_call(
-            self.engine.turn(want, queue=queue, done=done), worker=worker
-        )
+        request = self.engine.request(want, queue=queue)
+        exchange = self.engine.prepare_exchange(request, done=done, worker=worker)
+        call = exchange.call
 
         def expect(reply):
             if worker in self.latest and self.latest[worker].fields["seq"] > call.fields["seq"]:
@@ -136,11 +137,9 @@ class Machine(RuleBasedStateMachine):
             self.latest[worker] = call
             for job in done:
                 self.model.settle(job.id, job.claim, "succeeded")
-            claim = f"{call.id}0"
-            _, granted = json.loads(reply.split("\n")[1])
-            assert [row[0] for row in granted] == self.model.claim(queue, want, worker, claim)
-            for task, text, *details in granted:
-                self.jobs.append(Claimed(task, claim, queue, text, Details(*details)))
+            jobs = claimed(exchange, exchange.read(reply))
+            assert self.model.claim(queue, want, worker, f"{call.id}0", [job.id for job in jobs])
+            self.jobs += jobs
 
         self.send(call, expect, late)
 
@@ -167,18 +166,21 @@ class Machine(RuleBasedStateMachine):
         task = recent(self.model.tasks, pick)
         state, model = self.model.state(task), self.model
         changes = {"cancel": lambda: model.cancel(task), "purge": lambda: model.purge(task, state)}
-        self.command(op, "", {"ids": [task], "state": state}, changes[op], late)
+        self.command(
+            op, "", {"ids": [task]} | ({"state": state} if op == "purge" else {}), changes[op], late
+        )
 
     @precondition(lambda self: any(task.end == "failed" for task in self.model.tasks.values()))
     @rule(pick=PICK, late=LATE)
     def retry(self, pick, late):
         task = recent((name for name, one in self.model.tasks.items() if one.end == "failed"), pick)
-        self.command("retry", "", {task: 0}, lambda: self.model.retry(task), late)
+        self.command("retry", "", {"delays": {task: 0}}, lambda: self.model.retry(task), late)
 
     @rule(queue=QUEUES, seconds=st.sampled_from([0, 0, 3600]), late=LATE)
     def pause_or_resume(self, queue, seconds, late):
         paused = self.model.paused
-        self.command("pause", queue, seconds, lambda: paused.update({queue: seconds > 0}), late)
+        op, args = ("pause", {"seconds": seconds}) if seconds else ("resume", {})
+        self.command(op, queue, args, lambda: paused.update({queue: seconds > 0}), late)
 
     @rule(queue=QUEUES, most=st.sampled_from([None, 2, 4]), late=LATE)
     def limit(self, queue, most, late):
@@ -207,12 +209,13 @@ class Machine(RuleBasedStateMachine):
             f"expires = iif(expires = '', '', '{LONG_AGO}') "
             "WHERE state IN ('ready', 'scheduled', 'waiting', 'blocked')"
         )
-        self.engine.upkeep()
+        self.engine.upkeep("a", "b")
         self.model.wait_an_hour()
 
     @invariant()
     def the_rows_are_sound_and_as_the_model_says(self):
         rows = self.api.sql("SELECT id, state, stalls FROM queue_tasks")
+        self.model.line_up()
         self.seen.update(state for _, state, _ in rows)
         assert {task: (state, int(stalls)) for task, state, stalls in rows} == {
             name: (self.model.state(name), task.stalls) for name, task in self.model.tasks.items()

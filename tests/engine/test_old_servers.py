@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pbqueue import LocalServer, Queue, UnsupportedServer
-from pbqueue.engine import migration
+from pbqueue.engine.install import migration_file
 from support.host import Host
 from support.tour import tour
 
@@ -39,7 +39,7 @@ def test_0_23_runs_everything_through_a_migration(tmp_path):
             host.connection.import_schema()
         assert "queue_counts" not in host.collections()
 
-        migration.write(tmp_path / "pb_migrations", enable_batch=True)
+        migration_file.write_engine(tmp_path / "pb_migrations", enable_batch=True)
         server.stop()
         server.start()
         with pytest.raises(UnsupportedServer, match="migrate down"):

@@ -60,7 +60,7 @@ def sum_of(numbers):
 
 def test_a_lock_made_by_hand_makes_its_task_run_until_it_is_deleted(engine, api):
     task, other = engine.push_all("ab")
-    lock = api.create("queue_locks", task=task, worker_id="me", done=True, lease=5)
+    lock = api.create("queue_locks", task=task, worker_id="me", claim="mine", lease=5)
     assert engine.counts() == {"running": 1, "ready": 1}
     engine.ack(*engine.claim())
     assert engine.states(task, other) == ["running", None]
@@ -75,9 +75,12 @@ def test_only_a_ready_task_can_be_locked(engine, api):
         assert api.post(LOCKS, json={"task": task}).status_code == 400
 
 
-def test_deleting_a_workers_lock_frees_the_task_and_fences_the_worker(engine, api):
+def test_a_workers_lock_can_be_deleted_only_once_its_lease_has_run_out(engine, api):
     engine.push()
     (job,) = engine.claim()
+    for path in (f"{LOCKS}/{job.id}", "/collections/queue_locks/truncate"):
+        assert api.delete(path).status_code == 400
+    api.ok("PATCH", f"{LOCKS}/{job.id}", {"expires": "2001-01-01"})
     api.ok("DELETE", f"{LOCKS}/{job.id}")
     assert not engine.settle(job, "failed")
     assert engine.counts() == {"ready": 1}
@@ -115,7 +118,7 @@ def test_a_tasks_payload_priority_and_time_can_be_edited(engine, api):
     ("path", "change"),
     [
         *((TASKS, {field: "failed"}) for field in ("state", "queue", "group_name", "errors")),
-        *((LOCKS, change) for change in ({"claim": "x"}, {"done": True}, {"fallback": "{"})),
+        *((LOCKS, change) for change in ({"claim": "x"}, {"fallback": "{"})),
     ],
 )
 def test_an_edit_of_the_engines_own_fields_is_refused(engine, api, path, change):
@@ -150,7 +153,7 @@ def test_the_library_patches_no_row_that_triggers_own(engine, proxy):
 
 def test_a_patch_of_a_status_record_writes_nothing(engine, api):
     api.create("queue_tasks", queue="jobs")
-    engine.command("configure", {"user_cap": 1})
+    engine.command("allow_users", cap=1, collection="users")
     path = f"/collections/queue_status/records/{api.create('queue_status', queue='jobs')['id']}"
     api.ok("PATCH", path, {"state": "succeeded"})
     assert api.ok("GET", path)["state"] == "pending"

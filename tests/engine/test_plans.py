@@ -6,31 +6,42 @@ statement of the engine.
 
 import re
 
-from pbqueue.engine import triggers
+from pbqueue.engine.install import build
 from support import until
 from support.engine import Engine
 
 # Those that grow only with the number of queues, of workers or of running tasks, and subqueries.
 SMALL = {
-    *("counts", "queue_counts", "_queue_settings", "mine", "_queue_rings", "_queue_schedules"),
+    *("counts", "queue_counts", "_queue_settings", "mine", "_queue_wakeups", "_queue_schedules"),
     *("_queue_subscriptions", "_queue_bindings", "bound", "_collections", "sqlite_schema"),
-    *("queue_locks", "queue_exchanges", "_queue_workers", "known"),
-    *("asked", "copy", "head", "held", "levels", "shown"),
+    *("queue_locks", "queue_exchanges", "queue_queries", "_queue_workers", "known"),
+    *(
+        "asked",
+        "copy",
+        "head",
+        "held",
+        "levels",
+        "shown",
+        "item",
+        "names",
+        "versions",
+        "_queue_exchange",
+        "_queue_engine",
+    ),
 }
 # These are read from their first row on, in statements that stop after a few rows.
 FROM_THE_FRONT = {
-    *("_queue_inbox", "inbox", "_queue_deleted", "_queue_ended_parents", "parent", "_queue_news"),
-    *("queue_pushes", "queue_reports", "queue_commands", "queue_queries", "queue_status"),
+    *("_queue_inbox", "_queue_follow_ups", "_queue_status_updates"),
+    *("queue_pushes", "queue_reports", "queue_commands", "queue_status"),
 }
 
 
 def statements():
-    build = triggers.build()
-    for name, trigger in (build.verbs | build.rows).items():
-        body = trigger.partition(" BEGIN ")[2].removesuffix("END;")
-        # Like a field of the row, a function's result tells the planner nothing.
-        body = re.sub(r"\b(NEW|OLD)\.\w+", "lower('1')", re.sub(r"RAISE\(.*?\)", "NULL", body))
-        yield from ((name, statement) for statement in body.split(";")[:-1])
+    for trigger in build.current().triggers:
+        for statement in trigger.statements:
+            # Like a field of the row, a function's result tells the planner nothing.
+            plain = re.sub(r"RAISE\(.*?\)", "NULL", statement)
+            yield trigger.name, re.sub(r"\b(NEW|OLD)\.\w+", "lower('1')", plain)
     yield "view", "SELECT * FROM queue_stats"
     yield "view", "SELECT * FROM queue_stats WHERE id = 'jobs'"
 

@@ -86,12 +86,6 @@ def guest(pbqueue_server):
 
 
 @pytest.fixture
-def no_poll(monkeypatch):
-    """An idle worker then moves only if something wakes it."""
-    monkeypatch.setattr("pbqueue.worker.loop.POLL", 3600)
-
-
-@pytest.fixture
 def make_collection(api):
     made = []
 

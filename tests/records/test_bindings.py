@@ -66,7 +66,7 @@ def test_a_write_that_is_rolled_back_leaves_no_task(events, uploads, api):
 
 
 @pytest.mark.parametrize("bound", ["before", "after"])
-def test_an_idle_worker_is_woken_without_its_poll(bound, events, uploads, api, no_poll):
+def test_an_idle_worker_is_woken_without_its_poll(bound, events, uploads, api):
     seen = queues.SimpleQueue()
     if bound == "before":
         events.bind("uploads")

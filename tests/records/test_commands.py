@@ -101,7 +101,7 @@ def test_a_migration_binds_on_a_fresh_server_and_can_be_undone(migrations):
     ("lines", "complaint"),
     [
         (["bind events notes"], "import-schema --migration` must come first"),
-        (["import-schema", "bind events notes --owner author"], "it has no field author"),
+        (["import-schema", "bind events notes --owner author"], "notes has no field 'author'"),
     ],
 )
 def test_a_migration_that_does_not_fit_says_why(lines, complaint, migrations):

@@ -15,7 +15,7 @@ def owner(own_server, own_api):
 
 
 def test_a_limited_worker_is_woken_saves_under_a_rate_limit_and_tells_the_owner(
-    own_server, own_api, no_poll, owner, listen
+    own_server, own_api, owner, listen
 ):
     admin = own_server.connection()
     admin.import_schema(enable_batch=True)

@@ -144,7 +144,7 @@ def test_every_end_is_sent_after_a_purge_with_no_worker_up(queue, ada, heard):
     until(lambda: {s["id"] for s in heard if s["state"] == "cancelled"} == {r.id for r in refs})
 
 
-def test_an_end_whose_sending_failed_is_sent_later(proxy, ada, heard, api, connection, no_poll):
+def test_an_end_whose_sending_failed_is_sent_later(proxy, ada, heard, api, connection):
     queue = Queue("jobs", connection=proxy.connection())
     refused = threading.Event()
     proxy.rule = lambda line, body: refused.set() or 503 if line.startswith("PATCH") else None

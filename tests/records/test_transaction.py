@@ -98,7 +98,7 @@ def test_a_queue_of_another_server_is_refused(proxy):
         tx.push(Queue("jobs", connection=proxy.connection()), 1)
 
 
-def test_the_js_hook_in_the_docs_is_atomic_and_wakes_a_worker(make_collection, api, no_poll):
+def test_the_js_hook_in_the_docs_is_atomic_and_wakes_a_worker(make_collection, api):
     make_collection("orders", {"name": "email", "type": "text"})
     seen = queues.SimpleQueue()
     Queue("receipts").process()(lambda task: seen.put(task))

@@ -23,7 +23,7 @@ def nested(depth):
     return "[" * depth + "]" * depth
 
 
-def test_a_push_wakes_a_worker_and_its_result_comes_back(queue, ada, no_poll):
+def test_a_push_wakes_a_worker_and_its_result_comes_back(queue, ada):
     ended = queues.SimpleQueue()
     queue.allow_users()
     queue.on("succeeded", ended.put)
@@ -64,7 +64,8 @@ def test_only_members_push_only_as_themselves_and_only_to_open_queues(
 def test_no_field_but_the_payload_reaches_the_task_or_the_status(queue, ada, api, change_fields):
     def stored(collection, id):
         record = api.ok("GET", f"/collections/{collection}/records/{id}")
-        return {k: v for k, v in record.items() if k not in ("id", "created", "updated", "due")}
+        own = ("id", "created", "updated", "due", "line_place")
+        return {k: v for k, v in record.items() if k not in own}
 
     queue.allow_users()
     later = {"priority": "number", "unique_key": "text", "group_name": "text", "keep": "bool"}
@@ -140,7 +141,7 @@ def test_a_rule_that_came_without_the_engine_admits_nobody(queue, ada, api, conn
 
     queue.allow_users()
     assert (verdict(), api.records("queue_stats")) == ("ok", [])
-    ((name,),) = api.sql("SELECT name FROM sqlite_schema WHERE name GLOB '_queue_user_push*'")
+    ((name,),) = api.sql("SELECT name FROM sqlite_schema WHERE name GLOB '*_user_push_*'")
     api.sql(f"DROP TRIGGER {name}; DELETE FROM _queue_settings; DELETE FROM queue_counts")
     refused = push(ada, state="succeeded")
     connection.import_schema()

@@ -120,7 +120,7 @@ def test_a_handler_that_lost_its_lease_unawares_changes_nothing(queue, record, r
         runs.append(job.attempt)
         job.update_record("uploads", record, {"runs+": 10 ** len(runs)})
         if len(runs) == 1:
-            api.sql("DELETE FROM queue_locks")
+            api.sql("UPDATE queue_locks SET expires = ''; DELETE FROM queue_locks")
 
     queue.push(record)
     queue.drain(30)
@@ -199,7 +199,7 @@ def test_a_refused_change_does_not_end_a_consumer_s_loop(queue, record, read):
     assert (read()["text"], queue.stats().failed, queue.size()) == ("fits", 1, 0)
 
 
-def test_a_result_that_was_saved_with_records_is_swept_on_time(record, api, no_poll):
+def test_a_result_that_was_saved_with_records_is_swept_on_time(record, api):
     queue = Queue[str, int]("jobs", result_ttl=0.2)
     ended = threading.Event()
     queue.on("succeeded", lambda event: ended.set())

@@ -4,8 +4,10 @@ import itertools
 import json
 from typing import NamedTuple
 
-from pbqueue.engine import calls, reading, working
-from pbqueue.engine.pushing import Chunk
+from pbqueue.engine import calls, commands, report, schedules, tasks, workers
+from pbqueue.engine.claim import Ack, ClaimRequest, Details, Exchange
+from pbqueue.engine.push import Chunk
+from pbqueue.model.values import STATES
 from pbqueue.wire.drivers import run
 
 LONG_AGO = "2001-01-01 00:00:00.000Z"
@@ -17,7 +19,7 @@ class Claimed(NamedTuple):
     claim: str
     queue: str
     text: str
-    details: working.Details
+    details: Details
 
     @property
     def payload(self):
@@ -40,40 +42,35 @@ class Engine:
     def push(self, payload=None, **options):
         return self.push_all([payload], **options)[0]
 
-    def turn(self, want=0, *, queue=None, slots=None, lease=600, done=()):
-        acks = {}
-        for job in done:
-            acks.setdefault(job.claim, []).append(job.id)
-        return working.Turn(queue or self.queue, want, slots or want, lease, acks)
+    def request(self, want=0, *, queue=None, slots=None, lease=600, shared=False):
+        return ClaimRequest(queue or self.queue, want, slots or want, lease, shared)
 
-    def exchange_call(self, *turns, worker="worker", room=1000):
-        return working.exchange_call(worker, next(_SEQUENCE), room, list(turns))
+    def prepare_exchange(self, *requests, done=(), worker="worker", room=1000):
+        acks = [Ack(job.queue, job.claim, [job.id]) for job in done]
+        return Exchange(worker, next(_SEQUENCE), acks, list(requests), room=room)
 
-    def exchange(self, *turns, call=None, **how):
-        call = call or self.exchange_call(*turns, **how)
-        grants = run(working.exchange(self.session, call, list(turns))).grants
-        return [
-            Claimed(task, grant.claim, turn.queue, text, working.Details(*details))
-            for turn, grant in zip(turns, grants, strict=True)
-            for task, text, *details in grant.tasks
-        ]
+    def exchange(self, *requests, **more):
+        exchange = self.prepare_exchange(*requests, **more)
+        return claimed(exchange, run(exchange.send(self.session)))
 
-    def claim(self, want=100, *, worker="worker", **how):
-        return self.exchange(self.turn(want, **how), worker=worker)
+    def claim(self, want=100, *, worker="worker", **more):
+        return self.exchange(self.request(want, **more), worker=worker)
 
     def ack(self, *jobs):
-        self.exchange(self.turn(queue=jobs[0].queue, done=jobs))
+        self.exchange(done=jobs)
 
-    def report_call(self, renew=(), notes=(), outcomes=()):
+    def renew(self, *jobs):
+        return run(report.renew(self.session, [job.claim for job in jobs]))
+
+    def report_call(self, notes=(), outcomes=()):
         """Notes and outcomes are pairs of a job and a dict."""
-        return working.report_call(
-            [job.claim for job in renew],
-            [working.fenced(job.id, job.claim, note) for job, note in notes],
-            [working.fenced(job.id, job.claim, outcome) for job, outcome in outcomes],
+        return report.prepare(
+            [report.fenced(job.id, job.claim, note) for job, note in notes],
+            [report.fenced(job.id, job.claim, outcome) for job, outcome in outcomes],
         )
 
     def report(self, **parts):
-        return working.read_report(self.make(self.report_call(**parts)))
+        return report.read(self.make(self.report_call(**parts)))
 
     def settle(self, job, state, **outcome):
         """Whether the outcome was accepted."""
@@ -82,45 +79,75 @@ class Engine:
     def make(self, call):
         return run(calls.make(self.session, call))
 
-    def command(self, op, args=None, *, queue=None, payload=""):
+    def command(self, verb, queue=None, **params):
         queue = self.queue if queue is None else queue
-        return run(calls.command(self.session, op, queue, args, payload))[0]
+        return run(commands.send(self.session, verb, queue, params)).value
 
-    def query(self, op, args=None):
-        return run(calls.query(self.session, op, self.queue, args))
+    def query(self, verb, **params):
+        return run(calls.query(self.session, verb, self.queue, params))
 
-    def upkeep(self, **args):
+    def upkeep(self, *queues, reap=False):
         """Step until nothing more is due."""
-        while run(working.upkeep(self.session, args)).more:
-            pass
+        while True:
+            step = run(commands.upkeep(self.session, [self.queue, *queues], reap=reap))
+            if not (step.unfinished or step.cascading):
+                return
+
+    def sweep(self):
+        return run(commands.sweep(self.session, ""))
+
+    def schedule(self, name, next_at, timing, payload="1", queue=None, **options):
+        row = {"name": name, "timing": timing, "next_at": next_at, "options": options}
+        self.command("save_schedules", queue, schedules=[row | {"payload": payload}])
+
+    def tick(self):
+        """Make the ticks that are due, as a worker does."""
+        clock, stored = run(schedules.page(self.session, None))
+        own = [schedule for schedule in stored if schedule.queue == self.queue]
+        run(schedules.advance(self.session, self.queue, own, clock))
+
+    def register(self, worker="worker", failed_ttl=3600, **info):
+        return run(workers.register(self.session, worker, info, {self.queue: failed_ttl}))
 
     def bury(self, worker="worker"):
         """Declare a worker dead, as its supervisor does."""
-        run(working.leave(self.session, worker, dead=True))
+        run(workers.leave(self.session, worker, dead=True))
 
     def status(self, task):
-        shown = run(reading.show(self.session, [task]))[0]
+        shown = run(tasks.show(self.session, [task]))[0]
         return shown and shown.status
 
-    def states(self, *tasks):
-        return [shown and shown.status.state for shown in run(reading.show(self.session, [*tasks]))]
+    def states(self, *ids):
+        return [shown and shown.status.state for shown in run(tasks.show(self.session, [*ids]))]
 
     def counts(self, queue=None):
-        """The states that have tasks, from `queue_stats`."""
-        stats = run(reading.counted(self.session, queue or self.queue))
-        return {state: count for state in reading.STATES if (count := getattr(stats, state))}
+        """The states that have tasks, from the view `queue_stats`."""
+        rows = run(self.session.fetch_all(f"/api/collections/{calls.STATS}/records"))
+        row = next((row for row in rows if row["id"] == (queue or self.queue)), {})
+        return {state: row[state] for state in STATES if row.get(state)}
+
+
+def claimed(exchange, reply):
+    return [
+        Claimed(task, got.claim, request.queue, text, Details(**(details[0] if details else {})))
+        for request, got in zip(exchange.requests, reply.claims, strict=True)
+        for task, text, *details in got.tasks
+    ]
 
 
 _RULES = {
     "the counts differ from the rows": """
         SELECT queue FROM (
-          SELECT queue, iif(state = 'running', 'ready', state) AS state, 1 AS tasks FROM queue_tasks
+          SELECT queue, state, 1 AS tasks FROM queue_tasks WHERE state != 'running'
           UNION ALL SELECT queue, state, -tasks FROM queue_counts WHERE id = state || queue
         ) GROUP BY queue, state HAVING sum(tasks) != 0""",
     "running without a lock, or locked without running": """
         SELECT id FROM queue_tasks
         WHERE (state = 'running') != (id IN (SELECT task FROM queue_locks))
         UNION ALL SELECT task FROM queue_locks WHERE task NOT IN (SELECT id FROM queue_tasks)""",
+    "a ready task has a place that the next one could get too": """
+        SELECT id FROM queue_tasks task WHERE state = 'ready'
+        AND line_place > (SELECT last_place FROM queue_counts WHERE id = 'ready' || task.queue)""",
     "a group has two heads": """
         SELECT group_name FROM queue_tasks
         WHERE group_name != '' AND state IN ('ready', 'scheduled', 'running')

@@ -74,8 +74,9 @@ class Host(Api):
         assert self.engine.counts() == {"ready": 2, "failed": 1}
         status = self.engine.status(failed)
         assert (status.failed.year, status.failed_reason) == (2024, "Error: no")
-        self.engine.upkeep(reap=True, sweep=True)
-        assert self.engine.command("retry", {failed: 0}) == 1
+        self.engine.upkeep(reap=True)
+        self.engine.sweep()
+        assert self.engine.command("retry", delays={failed: 0}) == 1
         jobs = self.engine.claim()
         assert [job.id for job in jobs] == [pending, locked, failed]
         assert [job.payload for job in jobs] == [{"n": 0}, {"n": 1}, {"n": 2}]

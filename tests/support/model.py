@@ -18,6 +18,8 @@ class Task:
     claim: str | None = None
     cancelled: bool = False
     stalls: int = 0
+    place: int | None = None
+    """The step in which it became ready. The tasks of one step may be in any order."""
 
 
 class Model:
@@ -25,6 +27,7 @@ class Model:
         self.tasks = {}
         self.line = []
         """The ids in the order of arrival, where a retry arrives anew."""
+        self.step = 0
         self.paused = {}
         self.max_running = {}
 
@@ -62,26 +65,40 @@ class Model:
         self.tasks[name] = Task(queue, priority, keep, key, group, set(after), delayed, expires)
         self.line.append(name)
         self._tell_children()
+        self.line_up()
         return name
 
-    def claim(self, queue, want, worker, claim):
+    def line_up(self):
+        """Ends a step: what has become ready in it is behind all that was ready before."""
+        self.step += 1
+        for name, task in self.tasks.items():
+            if self.state(name) not in ("ready", "running"):
+                task.place = None
+            elif task.place is None:
+                task.place = self.step
+
+    def claim(self, queue, want, worker, claim, taken):
+        """Whether these were the tasks to take."""
+        self.line_up()
         here = {name: task for name, task in self.tasks.items() if task.queue == queue}
         if most := self.max_running.get(queue):
             want = min(want, most - sum(bool(task.claim) for task in here.values()))
-        ready = [
-            name for name in here if self.state(name) == "ready" and not self.paused.get(queue)
-        ]
-        taken = sorted(ready, key=lambda name: -here[name].priority)[: max(0, want)]
+        ranks = {
+            name: (-task.priority, task.place)
+            for name, task in here.items()
+            if self.state(name) == "ready" and not self.paused.get(queue)
+        }
         for name in taken:
             here[name].worker, here[name].claim = worker, claim
-        return taken
+        return [ranks.get(name) for name in taken] == sorted(ranks.values())[: max(0, want)]
 
-    def settle(self, name, claim, state):
+    def settle(self, name, claim, state, keeps_place=False):
         """Whether the outcome counts."""
         task = self.tasks.get(name)
         if not task or task.claim != claim:
             return False
         task.worker = task.claim = None
+        task.place = task.place if keeps_place else None
         if task.cancelled and state != "succeeded":
             state = "cancelled"
         task.delayed = state == "scheduled"
@@ -94,8 +111,8 @@ class Model:
     def stall(self, worker):
         for name, task in self.tasks.items():
             if task.worker == worker:
-                task.stalls, task.expires = task.stalls + 1, False
-                self.settle(name, task.claim, "ready")
+                task.stalls += 1
+                self.settle(name, task.claim, "ready", keeps_place=True)
 
     def cancel(self, name):
         task = self.tasks.get(name)

@@ -6,6 +6,7 @@ import pytest
 from pbqueue import InvalidOption, Queue, Retry, ServerUnavailable
 from pbqueue.worker.events import EVENT_NAMES
 from support import until
+from support.worker import with_intervals
 
 
 def divide(task, job):
@@ -45,8 +46,8 @@ def test_succeeded_and_failed_come_once_the_outcome_is_stored(queue):
     assert states == ["succeeded", "failed"]
 
 
-def test_stats_follow_the_queue(queue, monkeypatch):
-    monkeypatch.setattr("pbqueue.worker.keeper.STATS_GAP", 0.05)
+def test_stats_follow_the_queue(server):
+    queue = Queue("jobs", connection=with_intervals(server.connection(), stats=0.05))
     heard = []
     queue.process()(divide)
     queue.on("stats", heard.append)

@@ -13,9 +13,9 @@ from pydantic import BaseModel
 
 from pbqueue import Connection, JobTimeout, Queue, Retry, TaskFailed
 from pbqueue.admin import accounts
-from pbqueue.worker import loop
-from pbqueue.worker.claim import Claim, Held
+from pbqueue.worker.claims import Claim, ClaimedTask
 from support import Api, Proxy, until
+from support.worker import executor_of, with_intervals
 
 
 def second_worker(server):
@@ -63,7 +63,7 @@ def test_a_thread_past_its_timeout_is_reported_and_never_overlaps_its_retry(queu
     queue.process(concurrency=2, timeout=0.5, retry=Retry(delay=0))(gate.handler)
     until(lambda: errors and "JobTimeout" in str(api.records("queue_locks")))
     assert isinstance(errors[0], JobTimeout)
-    assert queue.worker().feed.stuck_for() > 0
+    assert executor_of(queue).stuck_for() > 0
     assert (ref.status().state, len(gate.jobs)) == ("running", 1)
     gate.open()
     assert ref.result(30) == 1
@@ -73,7 +73,7 @@ def test_a_thread_past_its_timeout_is_reported_and_never_overlaps_its_retry(queu
 def test_a_thread_that_never_returns_is_a_timeout_and_no_stall(queue, server, gate):
     ref = queue.push(1)
     queue.process(timeout=0.05, lease=0.3)(gate.handler)
-    until(queue.worker().feed.stuck_for)
+    until(executor_of(queue).stuck_for)
     queue.close(0)
     second_worker(server).process()(print)
     until(lambda: ref.status().state == "failed")
@@ -118,8 +118,7 @@ def test_a_long_reason_is_stored_shortened(queue, api):
     assert api.records("queue_locks") == []
 
 
-def test_a_stream_that_is_closed_is_opened_again(queue, far_queue, proxy, monkeypatch):
-    monkeypatch.setattr(loop, "POLL", 600)
+def test_a_stream_that_is_closed_is_opened_again(queue, far_queue, proxy):
     far_queue.process()(lambda task: task)
     until(lambda: proxy.count("POST /api/realtime"))
     proxy.requests.clear()
@@ -129,8 +128,8 @@ def test_a_stream_that_is_closed_is_opened_again(queue, far_queue, proxy, monkey
     assert queue.push("heard", keep=True).result(30) == "heard"
 
 
-def test_the_poll_finds_work_when_the_stream_is_mute(queue, far_queue, proxy, monkeypatch):
-    monkeypatch.setattr(loop, "POLL", 0.2)
+def test_the_poll_finds_work_when_the_stream_is_mute(queue, far_queue, proxy):
+    with_intervals(far_queue.connection, poll=0.2)
     far_queue.process()(lambda task: task)
     until(lambda: proxy.count("POST /api/realtime"))
     proxy.mute_streams = True
@@ -170,8 +169,8 @@ def test_an_expired_token_costs_one_login_and_is_not_read_as_no_work(own_server,
         queue, seen = Queue("jobs", connection=connection), []
         queue.handler()(seen.append)
         with queue.worker():
-            brief = connection.session.token = api.ok("POST", path, {"duration": 1})["token"]
-            connection.session._renew_at = math.inf  # as after a laptop's sleep
+            brief = connection.session.login.token = api.ok("POST", path, {"duration": 1})["token"]
+            connection.session.login._renew_at = math.inf  # as after a laptop's sleep
             refresh = f"/collections/{collection}/auth-refresh"
             until(lambda: api.post(refresh, headers={"Authorization": brief}).status_code == 401)
             proxy.requests.clear()
@@ -194,7 +193,7 @@ def test_threads_descriptors_and_objects_level_off(queue, far_queue, proxy, kind
         proxy.requests.clear()
         gc.collect()
         live = gc.get_objects()
-        jobs = sum(type(one) in (Held, Claim) for one in live)
+        jobs = sum(type(one) in (ClaimedTask, Claim) for one in live)
         return threading.active_count(), psutil.Process().num_fds(), jobs, len(live)
 
     with worker.worker():

@@ -1,123 +1,64 @@
--- Commands that store tasks with options of their own.
+-- Storing tasks that have options of their own.
 
--- `args` lists [id, payload, options]. The reply names the parents that do not exist or are
--- not kept, in which case nothing is stored; or else the tasks that hold the repeated keys.
-CREATE TRIGGER push_each BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{push} BEGIN
-  UPDATE queue_commands SET reply = (
-    SELECT json_object('bad_parents', json_group_object(parent.value, $state_of{parent.value}))
-    FROM json_each(NEW.args -> 'tasks') task, json_each(task.value, '$[2].after') parent
+-- Each of `tasks` holds the arguments of `admit`, and `parents` has all of their parents.
+-- If one of those is missing or not kept, nothing is stored, and the reply gives their states.
+-- Otherwise it gives, for each task that met its key, the task that holds it.
+CREATE COMMAND push_each (tasks, parents, in_batch = false) BEGIN
+  $reply((
+    SELECT json_object('holders', json('{}'), 'bad_parents', json_group_object(value, $state_of(parent.value)))
+    FROM json_each(:parents) parent
     WHERE (SELECT keep FROM queue_tasks WHERE id = parent.value) IS NOT 1
-  ) WHERE id = NEW.id;
+  ));
 
   -- In a batch with record changes, a refusal must roll all of them back.
-  SELECT iif(NEW.args ->> 'strict', RAISE(ABORT, 'bad parent'), RAISE(IGNORE))
-  FROM queue_commands WHERE id = NEW.id AND reply -> 'bad_parents' != '{}';
+  SELECT iif(:in_batch, RAISE(ABORT, 'bad parent'), RAISE(IGNORE))
+  FROM json_each(:parents) parent
+  WHERE (SELECT keep FROM queue_tasks WHERE id = parent.value) IS NOT 1;
 
-  INSERT INTO queue_commands (op, task, queue, payload, args)
-  SELECT $verb{admit}, value ->> 0, NEW.queue, value ->> 1, value -> 2 FROM json_each(NEW.args, '$.tasks');
-
-  UPDATE queue_commands SET reply = (
-    SELECT json_object('holders', json_group_object(asked.id, $key_holder{asked.key}))
-    FROM (
-      SELECT value ->> 0 AS id, value ->> '$[2].key' AS key FROM json_each(NEW.args, '$.tasks')
-    ) asked
-    WHERE $state_of{asked.id} IS NULL
-  ) WHERE id = NEW.id;
-
-  SELECT RAISE(IGNORE);
+  CALL admit (task => $new_id(NEW.id, item.key), queue => NEW.queue, call => NEW.id, **item.value)
+  FROM $each(:tasks) item;
 END;
 
--- Copy `payload` into every queue of a topic. Replies with the id of each new task, by queue.
-CREATE TRIGGER publish BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{publish} BEGIN
-  INSERT INTO queue_commands (op, task, queue, payload, args)
-  SELECT $verb{admit}, $new_id{row_number() OVER (ORDER BY queue)}, queue, NEW.payload,
-    json_set(NEW.args -> 'options', '$.keep', keep OR NEW.args ->> '$.options.keep')
-  FROM _queue_subscriptions WHERE topic = NEW.args ->> 'topic';
-
-  UPDATE queue_commands SET reply = (
-    SELECT json_group_object(queue, id) FROM (
-      SELECT queue, $new_id{row_number() OVER (ORDER BY queue)} AS id
-      FROM _queue_subscriptions WHERE topic = NEW.args ->> 'topic'
-    ) copy
-    WHERE $state_of{copy.id} NOT NULL
-  ) WHERE id = NEW.id;
-
-  SELECT RAISE(IGNORE);
-END;
-
--- A schedule's tick is a compare-and-set: of all the workers that try, one makes the task.
-CREATE TRIGGER tick BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{tick} BEGIN
-  UPDATE _queue_schedules SET next_at = NEW.args ->> 'next_at'
-  WHERE queue = NEW.queue AND name = NEW.args ->> 'name' AND next_at = NEW.args ->> 'was';
-  SELECT RAISE(IGNORE) WHERE changes() = 0;
-
-  INSERT INTO queue_commands (op, task, queue, payload, args)
-  SELECT $verb{admit}, NEW.id, queue, payload, json_set(options, '$.tick', NEW.args ->> 'tick')
-  FROM _queue_schedules WHERE queue = NEW.queue AND name = NEW.args ->> 'name';
-
-  SELECT RAISE(IGNORE);
-END;
-
--- Store one task, unless an unfinished one has its key. `args` holds its options, and
--- for a change to a bound record, `since` when it has waited.
-CREATE TRIGGER admit BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{admit} BEGIN
+-- Store one task, unless an unfinished one has its key. Every push option is an argument here.
+CREATE VERB admit ON queue_commands (
+  task TEXT, queue TEXT, payload TEXT,
+  priority NUMBER = 0, keep NUMBER = 0, key TEXT = '', group TEXT = '', owner TEXT = '',
+  delay NUMBER = 0, run_at NUMBER = 0, expires NUMBER = NULL, expires_at NUMBER = NULL,
+  after TEXT = '[]',
+  tick NUMBER = NULL,  -- the tick of a schedule that makes it
+  record TEXT = '',    -- the bound record whose change makes it,
+  since TEXT = NULL,   -- and when that was
+  call TEXT = ''       -- the command that wants to hear of a key's holder
+) BEGIN
   -- With no worker up, the key may still be held by a task that will never run.
-  $expire{NEW.args ->> 'key' NOT NULL AND id = $key_holder{NEW.args ->> 'key'}};
-  SELECT RAISE(IGNORE) WHERE NEW.args ->> 'key' NOT NULL AND $key_holder{NEW.args ->> 'key'} NOT NULL;
+  $expire(:key != '' AND id = $key_holder(:queue, :key));
 
-  INSERT INTO queue_commands (op, task, queue, args)
-  SELECT $verb{line_up}, NEW.task, NEW.queue, NEW.args ->> 'group' WHERE NEW.args ->> 'group' NOT NULL;
+  UPDATE queue_commands SET reply = json_set(reply, '$.holders.' || :task, $key_holder(:queue, :key))
+  WHERE :key != '' AND id = :call AND $key_holder(:queue, :key) NOT NULL;
+  SELECT RAISE(IGNORE) WHERE :key != '' AND $key_holder(:queue, :key) NOT NULL;
 
-  INSERT INTO _queue_edges
-  SELECT value, $state_of{parent.value} = 'succeeded', NEW.task FROM json_each(NEW.args, '$.after') parent;
+  $join_group(:task, :queue, :group);
 
-  INSERT INTO _queue_ended_parents
-  SELECT value, $state_of{parent.value} FROM json_each(NEW.args, '$.after') parent
-  WHERE $state_of{parent.value} IN ('cancelled', 'expired')
-  ON CONFLICT DO NOTHING;
+  CALL follow_parents (task => :task, queue => :queue, parents => :after) WHERE :after != '[]';
 
   INSERT INTO queue_tasks (
-    id, queue, task, state, due, waits_for, priority, keep, expires, scheduled_for,
+    id, queue, task, state, due, waits_for, line_place, priority, keep, expires, scheduled_for,
     unique_key, group_name, parents, owner, created, updated
   )
-  SELECT NEW.task, NEW.queue, $exact{NEW.payload},
-    CASE
-      WHEN waits_for > 0 THEN 'blocked'
-      WHEN (SELECT place FROM _queue_lines WHERE task = NEW.task) > 1 THEN 'waiting'
-      ELSE $runnable{due}
-    END,
-    due, waits_for,
-    coalesce(NEW.args ->> 'priority', 0),
-    coalesce(NEW.args ->> 'keep', false),
-    coalesce($date{NEW.args ->> 'expires_at'}, $after{NEW.args ->> 'expires'}, ''),
-    coalesce($date{NEW.args ->> 'tick'}, ''),
-    coalesce(NEW.args ->> 'key', ''),
-    coalesce(NEW.args ->> 'group', ''),
-    coalesce(NEW.args ->> 'after', ''),
-    coalesce(NEW.args ->> 'owner', ''),
-    coalesce(NEW.args ->> 'since', $now), $now
+  SELECT :task, :queue, $exact(:payload),
+    CASE WHEN waits_for > 0 THEN 'blocked' WHEN $is_behind_in_group(:task) THEN 'waiting' ELSE $runnable(due) END,
+    due, waits_for, $back_of_line(:queue), :priority, :keep,
+    coalesce($date(:expires_at), $after(:expires), ''), coalesce($date(:tick), ''),
+    :key, :group, iif(:after = '[]', '', :after), :owner, coalesce(:since, $now), $now
   FROM (
-    SELECT max(coalesce(min(NEW.args ->> 'since', $now), $now), coalesce($date{NEW.args ->> 'run_at'}, $after{NEW.args ->> 'delay'}, '')) AS due,
+    SELECT max($date(:run_at), iif(:delay > 0, $after(:delay), coalesce(min(:since, $now), $now))) AS due,
       count(*) AS waits_for
-    FROM json_each(NEW.args, '$.after') parent WHERE $state_of{parent.value} != 'succeeded'
+    FROM json_each(:after) parent WHERE $state_of(parent.value) != 'succeeded'
   );
-
-  INSERT INTO queue_counts (id, queue, state, tasks)
-  SELECT state || queue, queue, state, 1 FROM queue_tasks WHERE id = NEW.task
-  $add_to_count;
+  $count_new_task(:task);
 
   INSERT INTO queue_status (id, queue, owner, record, state)
-  SELECT NEW.task, NEW.queue, NEW.args ->> 'owner', coalesce(NEW.args ->> 'record', ''), 'pending'
-  WHERE NEW.args ->> 'owner' != '';
+  SELECT :task, :queue, :owner, :record, 'pending' WHERE :owner != '';
 
-  INSERT INTO _queue_rings VALUES (NEW.queue) ON CONFLICT DO NOTHING;
-  SELECT RAISE(IGNORE);
-END;
-
--- Put a task at the back of the group that `args` names. Only an empty group gives place 1.
-CREATE TRIGGER line_up BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{line_up} BEGIN
-  INSERT INTO _queue_lines VALUES (NEW.queue, NEW.args, 1 + coalesce((
-    SELECT max(place) FROM _queue_lines WHERE queue = NEW.queue AND name = NEW.args
-  ), 0), NEW.task);
-  SELECT RAISE(IGNORE);
+  $wake(:queue);
 END;

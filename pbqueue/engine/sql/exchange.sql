@@ -1,100 +1,117 @@
--- The hot call: acknowledge plain successes and claim. Every other outcome is a report.
--- `args` lists one turn per queue, and `want` is the most tasks for the whole call.
--- The reply is JSON Lines: the clock and the timers, then a line per turn.
+-- The hot call of workers: acknowledge plain successes and claim. Every other outcome is a report.
+--
+-- The reply is JSON Lines: first what concerns all queues, then a line for each of `claims`.
+-- While the call runs, the one row of _queue_exchange holds its working figures.
 
-CREATE TRIGGER exchange BEFORE INSERT ON queue_exchanges
-WHEN NEW.op = 'exchange' AND $active BEGIN
+CREATE MACRO reply_bytes AS 1000000;
+
+CREATE CALL exchange ON queue_exchanges (acks, claims, room, check_leases) BEGIN
   -- A copy that arrives after the worker's next exchange must do nothing.
   SELECT RAISE(IGNORE) FROM queue_exchanges WHERE worker = NEW.worker AND seq >= NEW.seq;
   DELETE FROM queue_exchanges WHERE worker = NEW.worker;
 
-  INSERT INTO queue_exchanges (id, me, engine, worker, seq, created, want, reply)
-  VALUES (NEW.id, NEW.id, $version, NEW.worker, NEW.seq, $now, min(NEW.want, 1000), json_array(
-    $clock,
-    $behind,
-    (SELECT min(due) FROM (SELECT due FROM _queue_news LIMIT 100)),
-    $epoch{(
-      SELECT min(expires) FROM queue_locks
-      WHERE queue IN (SELECT value ->> 0 FROM json_each(NEW.args))
-    )}
-  ));
+  REPLACE INTO _queue_exchange (id, room, acknowledging) VALUES (1, min(:room, 1000), true);
+  CALL acknowledge (**item.value) FROM $each(:acks) item;
+  UPDATE _queue_exchange SET acknowledging = false;
 
-  INSERT INTO queue_exchanges (op, id, worker, seq, queue, want, slots, lease, args)
-  SELECT $verb{turn}, NEW.id, NEW.worker, key, value ->> 0, value ->> 1, value ->> 2, value ->> 3, value
-  FROM json_each(NEW.args);
+  INSERT INTO queue_exchanges (id, me, engine, worker, seq, created, reply)
+  SELECT NEW.id, NEW.id, $version, NEW.worker, NEW.seq, $now, json_object(
+    'clock', $clock,
+    'upkeep_at', iif($has_backlog, 0, (SELECT min(due) FROM (SELECT due FROM _queue_status_updates LIMIT 100))),
+    'lease_ends', $epoch(min(expires)),
+    'reaping', coalesce(max(overdue), false)
+  )
+  FROM queue_locks WHERE :check_leases != '[]' AND queue IN (SELECT value FROM json_each(:check_leases));
 
-  SELECT RAISE(IGNORE);
+  CALL claim (call => NEW.id, worker => NEW.worker, claim => NEW.id || item.key, **item.value)
+  FROM $each(:claims) item;
 END;
 
--- One queue's part of an exchange. `args` is [queue, want, slots, lease, done, started, waited],
--- where `done` maps claims to task ids. The call's id and the turn's number name the new claim.
-CREATE TRIGGER turn BEFORE INSERT ON queue_exchanges WHEN NEW.op = $verb{turn} BEGIN
-  UPDATE queue_locks SET done = true
-  WHERE (task, claim) IN (
-    SELECT task.value, claim.key FROM json_each(NEW.args, '$[4]') claim, json_each(claim.value) task
+-- Deleting a lock here deletes its task: see `lock_deleted`.
+CREATE VERB acknowledge ON queue_exchanges (queue TEXT, claim TEXT, tasks TEXT) BEGIN
+  DELETE FROM queue_locks WHERE task IN (SELECT value FROM json_each(:tasks)) AND claim = :claim;
+
+  INSERT INTO _queue_minutes (minute, queue, succeeded)
+  SELECT minute, :queue, done FROM (SELECT changes() AS done LIMIT 1), $this_minute_and_total WHERE done > 0
+  ON CONFLICT DO UPDATE SET succeeded = succeeded + excluded.succeeded;
+END;
+
+-- The tasks that are next to run, as many as the budget allows. Nothing is filtered.
+CREATE MACRO head (queue, version) AS
+  FROM queue_tasks WHERE queue = :queue AND payload_version = :version AND state = 'ready'
+  ORDER BY priority DESC, line_place LIMIT (SELECT tasks FROM _queue_exchange);
+
+-- A worker wants `want` tasks, of which `slots` can start at once. A limited queue gives no more
+-- than those. If the slots are `shared`, what earlier queues of this call gave has filled them.
+CREATE VERB claim ON queue_exchanges (
+  call TEXT, worker TEXT, claim TEXT, queue TEXT,
+  want NUMBER, slots NUMBER, shared NUMBER, lease NUMBER, version NUMBER = 0
+) BEGIN
+  UPDATE _queue_exchange SET allowed = $allowance(:queue);
+  UPDATE _queue_exchange SET tasks = CAST(max(0, min(
+    iif(bytes < $reply_bytes, room - taken, 0),
+    :want - :shared * min(:slots, taken),
+    coalesce(min(allowed, :slots - :shared * taken), :want)
+  )) AS INT);
+
+  CALL fit_claim (queue => :queue, version => :version);
+  CALL reply_to_claim (call => :call, queue => :queue, version => :version);
+  CALL lock_tasks (queue => :queue, version => :version, worker => :worker, claim => :claim, lease => :lease);
+END;
+
+-- Cut the budget to the tasks that are ready, and to the bytes that the reply has left.
+CREATE VERB fit_claim ON queue_exchanges (queue TEXT, version NUMBER) BEGIN
+  UPDATE _queue_exchange SET (tasks, more, size, wait) = (
+    SELECT count(*), count(*) = tasks, total(size), coalesce($clock - avg($epoch(due)), 0)
+    FROM (SELECT octet_length(task) AS size, due $head(:queue, :version))
   );
-  DELETE FROM queue_locks WHERE changes() > 0 AND done;
 
-  INSERT INTO _queue_minutes (minute, queue, succeeded, started, waited)
-  SELECT minute, NEW.queue, done, started, NEW.args ->> 6
-  FROM (SELECT changes() AS done, NEW.args ->> 5 AS started LIMIT 1), $this_minute_and_total
-  WHERE done + started > 0
-  ON CONFLICT DO UPDATE SET
-    succeeded = succeeded + excluded.succeeded,
-    started = started + excluded.started,
-    waited = waited + excluded.waited;
+  -- The task that crosses the limit is taken too, so a large one is never left behind.
+  UPDATE _queue_exchange SET more = true, tasks = (
+    SELECT count(*) FROM (
+      SELECT total(size) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
+      FROM (SELECT octet_length(task) AS size $head(:queue, :version))
+    ) WHERE before + bytes < $reply_bytes
+  ) WHERE bytes + size > $reply_bytes;
+END;
 
-  -- Write the head of the line into the reply, as far as the limits and the bytes allow.
-  UPDATE queue_exchanges SET (taken, want, reply) = (
-    SELECT count(*), want - count(*), reply || char(10) || '[' || json_array(
-      $paused_until{NEW.queue},
-      (SELECT json_array(max_running, $tokens, burst, refill) FROM _queue_settings WHERE queue = NEW.queue),
-      $epoch{$first_due{NEW.queue, 'scheduled'}},
-      $epoch{$first_expiry{NEW.queue}},
-      (SELECT min(next_at) FROM _queue_schedules WHERE queue = NEW.queue),
-      count(*) * $clock - total($epoch{due})
-    ) || ',[' || coalesce(group_concat((
+-- The queue's timers and limits, then its tasks. A plain task is just [id, payload].
+CREATE VERB reply_to_claim ON queue_exchanges (call TEXT, queue TEXT, version NUMBER) BEGIN
+  UPDATE queue_exchanges SET reply = reply || char(10) || '[' || json_object(
+    'more', (SELECT more FROM _queue_exchange) AND $count_of(:queue, 'ready') > 0,
+    'allowed', (SELECT allowed FROM _queue_exchange),
+    'paused_until', $paused_until(:queue),
+    'bucket', (SELECT json_array($tokens, burst, refill) FROM _queue_settings WHERE queue = :queue AND refill),
+    'upkeep_at', $upkeep_at(:queue),
+    'next_schedule', (SELECT $schedule FROM _queue_schedules WHERE queue = :queue ORDER BY next_at LIMIT 1)
+  ) || ',[' || (
+    SELECT coalesce(group_concat(item), '') FROM (
       SELECT iif(
         attempts + stalls + keep = 0 AND expires || group_name || parents || owner || scheduled_for = '',
         json_array(id, task || ''),
-        json_array(id, task || '', attempts, stalls, keep, group_name, owner, parents,
-          $epoch{expires}, $epoch{scheduled_for})
-      ) FROM queue_tasks WHERE rowid = head.place
-    )), '') || ']]'
-    FROM (
-      SELECT place, due, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before
-      FROM (
-        SELECT rowid AS place, due, coalesce(octet_length(task), 0) AS size FROM queue_tasks
-        WHERE queue = NEW.queue AND state = 'ready'
-        ORDER BY priority DESC, rowid
-        LIMIT CAST(max(0, min(
-          (SELECT want * (octet_length(reply) < 1000000) FROM queue_exchanges WHERE id = NEW.id),
-          iif($paused_until{NEW.queue} > $clock, 0, NEW.want),
-          coalesce((
-            SELECT min(
-              NEW.slots,
-              coalesce(max_running - (SELECT count(*) FROM queue_locks WHERE queue = NEW.queue), NEW.slots),
-              coalesce($tokens, NEW.slots)
-            )
-            FROM _queue_settings WHERE queue = NEW.queue AND coalesce(max_running, refill) NOT NULL
-          ), NEW.want)
-        )) AS INT)
-      )
-    ) head
-    WHERE before + octet_length(reply) < 1000000
-  )
-  WHERE id = NEW.id;
+        json_array(id, task || '', json_object(
+          'attempts', attempts, 'stalls', stalls, 'keep', keep, 'group', group_name, 'owner', owner,
+          'parents', parents, 'expires', $epoch(expires), 'scheduled_for', $epoch(scheduled_for)
+        ))
+      ) AS item $head(:queue, :version)
+    )
+  ) || ']]'
+  WHERE id = :call;
+END;
+
+-- Each lock makes its task run: see `lock_taken`. The counters change once for all of them.
+CREATE VERB lock_tasks ON queue_exchanges (queue TEXT, version NUMBER, worker TEXT, claim TEXT, lease NUMBER) BEGIN
+  $spend_tokens(:queue, (SELECT tasks FROM _queue_exchange));
+  SELECT RAISE(IGNORE) FROM _queue_exchange WHERE tasks = 0;
 
   INSERT INTO queue_locks (id, task, queue, worker_id, claim, lease, expires, created)
-  SELECT id, id, NEW.queue, NEW.worker, NEW.id || NEW.seq, NEW.lease,
-    (SELECT $after{NEW.lease}), (SELECT $now)
-  FROM queue_tasks
-  WHERE queue = NEW.queue AND state = 'ready'
-  ORDER BY priority DESC, rowid
-  LIMIT (SELECT taken FROM queue_exchanges WHERE id = NEW.id);
+  SELECT id, id, :queue, :worker, :claim, :lease, (SELECT $after(:lease)), (SELECT $now) $head(:queue, :version);
 
-  UPDATE _queue_settings SET empty_at = $clock - ($tokens - changes()) / refill
-  WHERE queue = NEW.queue AND refill NOT NULL AND changes() > 0;
+  UPDATE queue_counts SET tasks = tasks - changes() WHERE id = 'ready' || :queue;
 
-  SELECT RAISE(IGNORE);
+  INSERT INTO _queue_minutes (minute, queue, started, waited)
+  SELECT minute, :queue, tasks, tasks * max(0, wait) FROM _queue_exchange, $this_minute_and_total WHERE true
+  ON CONFLICT DO UPDATE SET started = started + excluded.started, waited = waited + excluded.waited;
+
+  UPDATE _queue_exchange SET taken = taken + tasks, bytes = bytes + size;
 END;

@@ -1,71 +1,82 @@
--- A worker's news about the tasks that it holds: renewals, notes and outcomes.
+-- What a worker says about the tasks that it holds: renewals, notes and outcomes.
 -- Each names its claim, and counts only while that claim holds the lock.
 
-CREATE TRIGGER report BEFORE INSERT ON queue_reports WHEN NEW.op = 'report' AND $active BEGIN
+CREATE MACRO holds (claim, task) AS :claim IS (SELECT claim FROM queue_locks WHERE task = :task);
+
+-- Replies with [claim, task, whether it is asked to stop] for each lock that the claims still have.
+CREATE CALL renew ON queue_reports (claims) BEGIN
+  UPDATE queue_locks SET expires = $after(lease), overdue = false
+  WHERE claim IN (SELECT value FROM json_each(:claims));
+
   INSERT INTO queue_reports (id, me, engine, created, reply)
-  SELECT NEW.id, NEW.id, $version, $now, json_group_array(key)
-  FROM json_each(NEW.args, '$.outcomes') item
-  WHERE value ->> 'claim' IS NOT (SELECT claim FROM queue_locks WHERE task = item.value ->> 'task');
+  SELECT NEW.id, NEW.id, $version, $now, json_group_array(json_array(claim, task, cancel))
+  FROM queue_locks WHERE claim IN (SELECT value FROM json_each(:claims));
+END;
+
+-- Replies with the numbers of the outcomes whose claims had lost their locks.
+CREATE CALL report ON queue_reports (notes, outcomes, in_batch = false) BEGIN
+  INSERT INTO queue_reports (id, me, engine, created, reply) VALUES (NEW.id, NEW.id, $version, $now, '[]');
+
+  CALL note (**item.value) FROM $each(:notes) item;
+  CALL settle (call => NEW.id, number => item.key, **item.value) FROM $each(:outcomes) item;
 
   -- In a batch with record changes, a refused outcome must roll all of them back.
-  SELECT RAISE(ABORT, 'the lease is lost') FROM queue_reports
-  WHERE id = NEW.id AND reply != '[]' AND NEW.args ->> 'strict';
+  SELECT RAISE(ABORT, 'the lease is lost') FROM queue_reports WHERE id = NEW.id AND reply != '[]' AND :in_batch;
 
-  UPDATE queue_locks SET expires = $after{lease}, overdue = false
-  WHERE NEW.args -> 'renew' != '[]' AND claim IN (SELECT value FROM json_each(NEW.args, '$.renew'));
-
-  INSERT INTO queue_reports (op, task, args)
-  SELECT $verb{note}, value ->> 'task', value FROM json_each(NEW.args, '$.notes') item
-  WHERE value ->> 'claim' = (SELECT claim FROM queue_locks WHERE task = item.value ->> 'task');
-
-  INSERT INTO queue_reports (op, task, args)
-  SELECT $verb{settle}, value ->> 'task', value FROM json_each(NEW.args, '$.outcomes') item
-  WHERE value ->> 'claim' = (SELECT claim FROM queue_locks WHERE task = item.value ->> 'task');
-
-  UPDATE queue_reports SET reply = json_object(
-    'refused', json(reply),
-    'held', json((
-      SELECT json_group_array(json_array(claim, task, cancel)) FROM queue_locks
-      WHERE NEW.args -> 'renew' != '[]'
-        AND claim IN (SELECT value FROM json_each(NEW.args, '$.renew'))
-    )),
-    $errands
-  ) WHERE id = NEW.id;
-  DELETE FROM _queue_rings;
-  $lend_news;
-
-  SELECT RAISE(IGNORE);
+  UPDATE queue_reports SET reply = json_object('refused', json(reply), 'notifications', $notifications)
+  WHERE id = NEW.id;
+  $notifications_sent;
 END;
 
--- Progress, or a fallback: the outcome that applies if the worker is never heard from again.
-CREATE TRIGGER note BEFORE INSERT ON queue_reports WHEN NEW.op = $verb{note} BEGIN
+-- News of a job that has started. `fallback` is the outcome that applies if its worker is never
+-- heard from again, and '' withdraws one.
+CREATE VERB note ON queue_reports (
+  task TEXT, claim TEXT, progress NUMBER = NULL, message TEXT = NULL, fallback TEXT = NULL, started NUMBER = 0
+) BEGIN
+  SELECT RAISE(IGNORE) WHERE NOT $holds(:claim, :task);
+
   UPDATE queue_locks SET
-    progress = coalesce(NEW.args ->> 'progress', progress),
-    message = coalesce(NEW.args ->> 'message', message),
-    fallback = coalesce(NEW.args ->> 'fallback', fallback)
-  WHERE task = NEW.task;
+    progress = coalesce(:progress, progress),
+    message = coalesce(:message, message),
+    fallback = coalesce(:fallback, fallback)
+  WHERE task = :task;
 
-  UPDATE queue_status SET
-    state = 'running',
-    progress = NEW.args ->> 'progress',
-    message = NEW.args ->> 'message',
-    version = version + 1,
-    updated = $now
-  WHERE id = NEW.task AND NEW.args ->> 'progress' NOT NULL;
+  UPDATE queue_tasks SET expires = '' WHERE :started AND id = :task;
 
-  SELECT RAISE(IGNORE);
+  UPDATE queue_status
+  SET state = 'running', progress = :progress, message = :message, version = version + 1, updated = $now
+  WHERE :progress NOT NULL AND id = :task;
 END;
 
--- End a job. `wait` is the delay before the task runs again, or how long an ended task
--- is kept. A request to cancel overrules every outcome but success.
-CREATE TRIGGER settle BEFORE INSERT ON queue_reports WHEN NEW.op = $verb{settle} BEGIN
-  INSERT INTO queue_reports (op, task, state, due, args)
-  SELECT $verb{move}, task, iif(overruled, 'cancelled', NEW.args ->> 'state'),
-    iif(overruled, '', coalesce($after{NEW.args ->> 'wait'}, '')),
-    iif(overruled, json_insert(NEW.args, '$.reason', 'It was cancelled as it ran.'), NEW.args)
-  FROM (
-    SELECT task, cancel AND NEW.args ->> 'state' NOT IN ('succeeded', 'cancelled') AS overruled
-    FROM queue_locks WHERE task = NEW.task
+-- End a job. `wait` is the delay before the task runs again, or how long an ended task is kept.
+-- `unstarted` says that its handler was never called. The other arguments are those of `move`.
+CREATE VERB settle ON queue_reports (
+  task TEXT, claim TEXT, state TEXT, wait NUMBER = NULL, unstarted NUMBER = 0,
+  started NUMBER = 0, drop NUMBER = 0, attempts NUMBER = NULL, stalls NUMBER = NULL, priority NUMBER = NULL,
+  reason TEXT = NULL, summary TEXT = NULL, public TEXT = NULL, result TEXT = NULL,
+  call TEXT = '', number NUMBER = 0
+) BEGIN
+  UPDATE queue_reports SET reply = json_insert(reply, '$[#]', :number)
+  WHERE NOT $holds(:claim, :task) AND id = :call;
+  SELECT RAISE(IGNORE) WHERE NOT $holds(:claim, :task);
+
+  $refund_token(
+    (SELECT queue FROM queue_locks WHERE :unstarted AND task = :task),
+    (SELECT $epoch(created) FROM queue_locks WHERE task = :task)
   );
-  SELECT RAISE(IGNORE);
+
+  -- A request to cancel overrules every outcome but success.
+  CALL move (
+    task => :task,
+    state => iif(overruled, 'cancelled', :state),
+    due => iif(overruled, NULL, $after(:wait)),
+    reason => coalesce(:reason, iif(overruled, 'It was cancelled as it ran.', NULL)),
+    run_started => iif(:unstarted, NULL, created),
+    started => :started, drop => :drop, attempts => :attempts, stalls => :stalls, priority => :priority,
+    summary => :summary, public => :public, result => :result
+  )
+  FROM (
+    SELECT created, cancel AND :state NOT IN ('succeeded', 'cancelled') AS overruled
+    FROM queue_locks WHERE task = :task
+  );
 END;

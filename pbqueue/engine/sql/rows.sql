@@ -1,64 +1,79 @@
 -- Row triggers: what holds for every writer, PocketBase's dashboard included.
 -- Pushes and exchanges compile most of these on every call, so they stay small.
--- An upgrade replaces them in one request, together with the switch of builds.
 
 -- Only PocketBase fills in `posted`, so this is a plain record from some other client.
 -- In a copy of an ended task, `due` is when the original will be deleted.
 CREATE TRIGGER task_posted AFTER INSERT ON queue_tasks WHEN NEW.posted != '' BEGIN
   UPDATE queue_tasks SET
-    state = CASE WHEN failed != '' THEN 'failed' WHEN state IN $ended THEN 'ready' ELSE $runnable{due} END,
-    due = CASE WHEN failed != '' THEN $after{$default_ttl} WHEN state IN $ended THEN $now ELSE max(due, $now) END,
+    state = CASE WHEN failed != '' THEN 'failed' WHEN state IN $ended THEN 'ready' ELSE $runnable(due) END,
+    due = CASE WHEN failed != '' THEN $after($default_ttl) WHEN state IN $ended THEN $now ELSE max(due, $now) END,
     expires = iif(failed != '', '', expires),
-    group_name = '', parents = '', owner = '', errors = '', attempts = 0, stalls = 0
+    line_place = $back_of_line(NEW.queue),
+    group_name = '', parents = '', owner = '', errors = '', attempts = 0, stalls = 0,
+    payload_version = 0, rate_cost = 0, tenant_name = '', meta_json = '', spawned_by = '', parked_on = '',
+    run_started = '', run_ended = failed
   WHERE id = NEW.id;
 
-  INSERT INTO queue_counts (id, queue, state, tasks)
-  SELECT state || queue, queue, state, 1 FROM queue_tasks WHERE id = NEW.id
-  $add_to_count;
+  $count_new_task(NEW.id);
 END;
 
+CREATE MACRO owned_fields (row) AS (
+  :row.id, :row.queue, :row.state, :row.group_name, :row.parents, :row.waits_for, :row.owner, :row.errors,
+  :row.line_place, :row.payload_version, :row.tenant_name, :row.meta_json, :row.spawned_by, :row.parked_on
+);
+
 -- The engine never sets `queue`, and PocketBase sets every column, perhaps from a stale read.
-CREATE TRIGGER task_edited BEFORE UPDATE OF queue ON queue_tasks
-WHEN (NEW.id, NEW.queue, NEW.state, NEW.group_name, NEW.parents, NEW.waits_for, NEW.owner, NEW.errors)
-  != (OLD.id, OLD.queue, OLD.state, OLD.group_name, OLD.parents, OLD.waits_for, OLD.owner, OLD.errors)
-BEGIN
+CREATE TRIGGER task_edited BEFORE UPDATE OF queue ON queue_tasks WHEN $owned_fields(NEW) != $owned_fields(OLD) BEGIN
   SELECT RAISE(ABORT, 'pbqueue owns this field');
 END;
 
--- Every transition sets `updated`, except those between ready and running.
+-- Every transition sets `updated`, except a claim, which counts all of its tasks at once.
 CREATE TRIGGER task_moved AFTER UPDATE OF updated ON queue_tasks WHEN NEW.state != OLD.state BEGIN
-  INSERT INTO queue_counts (id, queue, state, tasks) VALUES
-    ($counted{OLD.state} || OLD.queue, OLD.queue, $counted{OLD.state}, -1),
-    (NEW.state || NEW.queue, NEW.queue, NEW.state, 1)
+  UPDATE queue_counts SET tasks = tasks - 1 WHERE id = OLD.state || OLD.queue;
+
+  INSERT INTO queue_counts (id, queue, state, tasks, last_place)
+  VALUES (NEW.state || NEW.queue, NEW.queue, NEW.state, 1, NEW.line_place)
   $add_to_count;
 END;
 
-CREATE TRIGGER task_deleted AFTER DELETE ON queue_tasks BEGIN
-  UPDATE queue_counts SET tasks = tasks - 1 WHERE id = $counted{OLD.state} || OLD.queue;
+-- A plain task that is acknowledged leaves nothing to do.
+CREATE TRIGGER task_deleted AFTER DELETE ON queue_tasks
+WHEN OLD.state != 'running' OR OLD.keep OR OLD.group_name != '' OR OLD.owner != '' BEGIN
+  UPDATE queue_counts SET tasks = tasks - 1 WHERE id = OLD.state || OLD.queue;
 
-  INSERT INTO _queue_deleted (task, state) SELECT OLD.id, OLD.state
+  INSERT INTO _queue_follow_ups (queue, task, state)
+  SELECT OLD.queue, OLD.id, iif(OLD.state = 'succeeded', 'succeeded', 'deleted')
   WHERE OLD.group_name || OLD.owner != '' AND OLD.state NOT IN $ended
     OR OLD.keep AND EXISTS (SELECT 1 FROM _queue_edges WHERE parent = OLD.id);
 END;
 
-CREATE TRIGGER locked AFTER INSERT ON queue_locks BEGIN
-  UPDATE queue_tasks SET state = iif(state = 'ready', 'running', RAISE(ABORT, 'not ready'))
+-- A task is running exactly while it has a lock.
+CREATE TRIGGER lock_taken AFTER INSERT ON queue_locks BEGIN
+  UPDATE queue_tasks SET state = iif(state = 'ready', 'running', RAISE(ABORT, 'the task is not ready'))
   WHERE id = NEW.task;
-
-  -- A lock that no worker of ours took gets the default lease.
-  UPDATE queue_locks
-  SET queue = (SELECT queue FROM queue_tasks WHERE id = NEW.task), expires = $after{30}, fallback = '', done = 0
-  WHERE NEW.id != NEW.task AND id = NEW.id;
 END;
 
-CREATE TRIGGER unlocked AFTER DELETE ON queue_locks BEGIN
-  DELETE FROM queue_tasks WHERE OLD.done AND id = OLD.task;
-  UPDATE queue_tasks SET state = 'ready' WHERE NOT OLD.done AND id = OLD.task AND state = 'running';
+-- A lock that no worker of ours took gets the default lease, and belongs to no claim.
+CREATE TRIGGER lock_posted AFTER INSERT ON queue_locks WHEN NEW.id != NEW.task BEGIN
+  UPDATE queue_locks
+  SET queue = $queue_of(NEW.task), lease = 30, expires = $after(30), claim = '', fallback = '' WHERE id = NEW.id;
+
+  UPDATE queue_counts SET tasks = tasks - 1 WHERE id = 'ready' || $queue_of(NEW.task);
+END;
+
+-- An acknowledgement deletes the task with its lock. `move` and PocketBase delete a lock once its
+-- task has stopped running. Anyone else frees the task, but not from under a living worker: the
+-- npm package `pocketbase-queue` takes every lock for stale.
+CREATE TRIGGER lock_deleted AFTER DELETE ON queue_locks BEGIN
+  DELETE FROM queue_tasks WHERE (SELECT acknowledging FROM _queue_exchange) AND id = OLD.task;
+
+  UPDATE queue_tasks
+  SET state = iif(OLD.claim != '' AND OLD.expires > $now, RAISE(ABORT, 'the lease has not run out'), 'ready'), updated = $now
+  WHERE changes() = 0 AND id = OLD.task AND state = 'running';
 END;
 
 CREATE TRIGGER lock_edited BEFORE UPDATE OF task ON queue_locks
-WHEN (NEW.task, NEW.queue, NEW.claim, NEW.done, NEW.fallback) != (OLD.task, OLD.queue, OLD.claim, OLD.done, OLD.fallback)
-BEGIN
+WHEN (NEW.task, NEW.queue, NEW.claim, NEW.fallback) != (OLD.task, OLD.queue, OLD.claim, OLD.fallback) BEGIN
   SELECT RAISE(ABORT, 'pbqueue owns this field');
 END;
 

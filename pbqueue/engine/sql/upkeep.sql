@@ -1,109 +1,84 @@
 -- Upkeep: all that happens because time has passed, or follows from an earlier change.
--- Anyone may call it, at any time. Each part takes one bounded step; the reply says if
--- more is due. `args` may hold worker, info, queues (name: failed_ttl), reap and sweep.
+-- Anyone may call it, at any time. It takes one bounded step, which the queues share.
 
-CREATE TRIGGER upkeep BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{upkeep} BEGIN
-  INSERT INTO _queue_workers SELECT NEW.args ->> 'worker', $clock, $clock, NEW.args ->> 'info'
-  WHERE NEW.args ->> 'info' NOT NULL
-  ON CONFLICT DO UPDATE SET seen = $clock, info = excluded.info;
+-- Whether some end, in any queue, has yet to reach the tasks that wait for it.
+CREATE MACRO is_cascading AS (
+  EXISTS (SELECT 1 FROM _queue_follow_ups)
+  OR (SELECT expires FROM queue_tasks WHERE $expiring AND expires <= $now ORDER BY expires LIMIT 1) NOT NULL
+);
 
-  INSERT INTO _queue_settings (queue, failed_ttl)
-  SELECT key, value FROM json_each(NEW.args, '$.queues') WHERE value NOT NULL
-  ON CONFLICT DO UPDATE SET failed_ttl = excluded.failed_ttl WHERE failed_ttl IS NOT excluded.failed_ttl;
+-- Whether upkeep has work that is not only some idle queue's own concern.
+CREATE MACRO has_backlog AS ($is_cascading OR EXISTS (SELECT 1 FROM _queue_inbox));
 
-  -- A lease that has run out first gets a moment's grace. After an outage every lease
-  -- has run out, and the workers that are alive renew theirs in that moment.
-  INSERT INTO queue_commands (op, task)
-  SELECT $verb{stall}, task FROM queue_locks
-  WHERE NEW.args ->> 'reap' AND expires <= $now AND overdue LIMIT 500;
-  UPDATE queue_locks SET overdue = true, expires = $after{0.6}
-  WHERE NEW.args ->> 'reap' AND expires <= $now AND NOT overdue;
+-- When a queue's counts stop being true unless upkeep runs.
+CREATE MACRO counts_true_until (queue) AS iif(
+  $count_of(:queue, 'blocked') + $count_of(:queue, 'waiting') > 0 AND $is_cascading,
+  0, coalesce($epoch($first_expiry(:queue)), $never)
+);
 
-  INSERT INTO queue_commands (op, id) VALUES ($verb{follow_up}, NEW.id);
+-- When a queue next needs upkeep. Until then, every task that can run is in the state 'ready'.
+CREATE MACRO upkeep_at (queue) AS min(
+  $counts_true_until(:queue),
+  iif(EXISTS (SELECT 1 FROM _queue_inbox WHERE queue = :queue), 0, $never),
+  coalesce($epoch($first_due(:queue, 'scheduled')), $never)
+);
 
-  INSERT INTO queue_commands (op, queue)
-  SELECT $verb{expire}, queue FROM queue_counts counts
-  WHERE tasks > 0 AND $first_expiry{counts.queue} <= $now GROUP BY queue ORDER BY random() LIMIT 2;
+-- The first queues that have rows in a table, each found with one step through its index.
+CREATE MACRO queues_in (table) AS (
+  WITH RECURSIVE names (queue) AS (
+    SELECT (SELECT queue FROM :table ORDER BY queue LIMIT 1)
+    UNION ALL
+    SELECT (SELECT queue FROM :table WHERE queue > names.queue ORDER BY queue LIMIT 1)
+    FROM names WHERE queue NOT NULL LIMIT 50
+  )
+  SELECT queue FROM names WHERE queue NOT NULL
+);
 
-  INSERT INTO queue_commands (op, queue, args)
-  SELECT $verb{promote}, queue, iif(count(*) OVER () > 4, 20, 250) FROM queue_counts counts
-  WHERE state = 'scheduled' AND $first_due{counts.queue, 'scheduled'} <= $now ORDER BY random() LIMIT 50;
+-- Each selected queue's part of a step, in tasks.
+CREATE MACRO share AS max(5, 250 / count(*) OVER ());
 
-  INSERT INTO queue_commands (op) SELECT $verb{sweep} WHERE NEW.args ->> 'sweep';
+-- `queues` names up to 50 that the caller cares about. Delayed tasks become ready only in those.
+CREATE COMMAND upkeep (queues, reap = false) BEGIN
+  CALL reap () WHERE :reap;
 
+  CALL expire (queue => value, most => $share) FROM json_each(:queues) item WHERE $first_expiry(item.value) <= $now;
+  $expire(true) ORDER BY expires LIMIT 250;
+
+  CALL follow_up_round (until => total_changes() + 2000)
+  FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20]')
+  WHERE EXISTS (SELECT 1 FROM _queue_follow_ups);
+
+  CALL admit_changes (call => NEW.id, queue => queue, most => $share, first => row_number() OVER () * $share)
+  FROM (
+    SELECT queue FROM $queues_in(_queue_inbox)
+    UNION SELECT value FROM json_each(:queues) WHERE EXISTS (SELECT 1 FROM _queue_inbox WHERE queue = value)
+  );
+
+  CALL promote (queue => value, most => $share)
+  FROM json_each(:queues) item WHERE $first_due(item.value, 'scheduled') <= $now;
+
+  CALL reply_to_upkeep (call => NEW.id, queues => :queues);
+END;
+
+CREATE VERB reply_to_upkeep ON queue_commands (call TEXT, queues TEXT) BEGIN
   UPDATE queue_commands SET reply = json_object(
     'clock', $clock,
-    'more', $overdue,
-    'reap_at', $epoch{(SELECT max(expires) FROM queue_locks WHERE overdue)},
-    'sweep_at', min(
-      coalesce($epoch{(
-        SELECT min($first_due{counts.queue, counts.state}) FROM queue_counts counts
-        WHERE state IN $ended AND tasks > 0
-      )}, 1e12),
-      coalesce($epoch{(SELECT expires FROM queue_status WHERE expires != '' ORDER BY expires LIMIT 1)}, 1e12),
-      coalesce($sweep_receipts_at{queue_pushes}, 1e12),
-      coalesce($sweep_receipts_at{queue_reports}, 1e12),
-      coalesce($sweep_receipts_at{queue_commands}, 1e12)
-    ),
-    'ticks', json((
-      SELECT json_group_array(json_array(queue, name, json(timing), next_at)) FROM _queue_schedules
-      WHERE next_at <= $clock AND queue IN (SELECT key FROM json_each(NEW.args, '$.queues'))
+    'reap_at', $epoch((SELECT max(expires) FROM queue_locks WHERE overdue)),
+    'cascading', $is_cascading,
+    'uncounted', json((
+      SELECT json_group_array(value) FROM json_each(:queues) item WHERE $counts_true_until(item.value) <= $clock
     )),
-    'rivals', json((
-      SELECT json_group_object(queue, workers) FROM (
-        SELECT taken.key AS queue, count(*) AS workers
-        FROM _queue_workers known, json_each(known.info, '$.queues') taken
-        WHERE known.id != (SELECT NEW.args ->> 'worker') AND known.seen > $clock - 700
-          AND taken.key IN (SELECT key FROM json_each(NEW.args, '$.queues'))
-        GROUP BY 1
-      )
-    )),
-    'bound', json((
-      SELECT json_group_array(DISTINCT collection) FROM _queue_bindings
-      WHERE queue IN (SELECT key FROM json_each(NEW.args, '$.queues'))
+    'unfinished', json((
+      SELECT json_group_array(value) FROM json_each(:queues) item WHERE $upkeep_at(item.value) <= $clock
     ))
-  ) WHERE id = NEW.id;
-
-  SELECT RAISE(IGNORE);
+  ) WHERE id = :call;
 END;
 
--- Take a task away from a worker that is gone. This spends no attempt.
-CREATE TRIGGER stall BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{stall} BEGIN
-  INSERT INTO queue_reports (op, task, args)
-  SELECT $verb{settle}, task, iif(fallback != '', fallback, json_object(
-    'state', 'ready',
-    'started', true,
-    'stalls', (SELECT stalls + 1 FROM queue_tasks WHERE id = NEW.task),
-    'summary', 'Stalled: worker ' || worker_id || ' died or lost its lease'
-  ))
-  FROM queue_locks WHERE task = NEW.task;
-  SELECT RAISE(IGNORE);
+CREATE VERB promote ON queue_commands (queue TEXT, most NUMBER) BEGIN
+  CALL move (task => id, state => 'ready') FROM queue_tasks
+  WHERE queue = :queue AND state = 'scheduled' AND $parked AND due <= $now ORDER BY due LIMIT :most;
 END;
 
--- A worker has ended: it says so itself, or its supervisor does, and `dead` frees its locks.
--- Replies with whether any are left.
-CREATE TRIGGER leave BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{leave} BEGIN
-  DELETE FROM _queue_workers WHERE id GLOB NEW.args ->> 'pattern';
-
-  INSERT INTO queue_commands (op, task)
-  SELECT $verb{stall}, task FROM queue_locks
-  WHERE NEW.args ->> 'dead' AND worker_id GLOB NEW.args ->> 'pattern' LIMIT 500;
-
-  UPDATE queue_commands
-  SET reply = EXISTS (SELECT 1 FROM queue_locks WHERE worker_id GLOB NEW.args ->> 'pattern')
-  WHERE id = NEW.id;
-  SELECT RAISE(IGNORE);
-END;
-
-CREATE TRIGGER promote BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{promote} BEGIN
-  INSERT INTO queue_reports (op, task, state, args)
-  SELECT $verb{move}, id, 'ready', '{}' FROM queue_tasks
-  WHERE queue = NEW.queue AND state = 'scheduled' AND $parked AND due <= $now
-  ORDER BY due LIMIT CAST(NEW.args AS INT);
-  SELECT RAISE(IGNORE);
-END;
-
-CREATE TRIGGER expire BEFORE INSERT ON queue_commands WHEN NEW.op = $verb{expire} BEGIN
-  $expire{queue = NEW.queue} ORDER BY expires LIMIT 250;
-  SELECT RAISE(IGNORE);
+CREATE VERB expire ON queue_commands (queue TEXT, most NUMBER) BEGIN
+  $expire(queue = :queue) ORDER BY expires LIMIT :most;
 END;

@@ -9,19 +9,16 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterable
 from dataclasses import replace
 from multiprocessing.connection import Connection as Pipe
 
-from pbqueue.engine import calls
 from pbqueue.errors import PBQueueError, ServerUnavailable
 from pbqueue.wire.drivers import run
 from pbqueue.wire.process import start_thread
 from pbqueue.wire.session import Session
-from pbqueue.worker.executors import background_loop
-from pbqueue.worker.loop import process_tag
-from pbqueue.worker.service import Hook, Service, call_hook
-from pbqueue.worker.serving import serve
+from pbqueue.worker.async_executor import background_loop
+from pbqueue.worker.control import process_tag
+from pbqueue.worker.executor import Executor
 from pbqueue.worker.supervisor import logs
 from pbqueue.worker.supervisor.loading import CONNECTION_ERRORS, Target, load, user_code
 from pbqueue.worker.supervisor.messages import (
@@ -36,6 +33,7 @@ from pbqueue.worker.supervisor.messages import (
 )
 from pbqueue.worker.supervisor.plan import Plan
 from pbqueue.worker.supervisor.processes import descendants, kill_all
+from pbqueue.worker.worker import Worker
 
 STUCK_AFTER = 5.0
 """How long past its timeout a handler gets to return, unless the grace is shorter."""
@@ -63,14 +61,12 @@ class Child:
         self._plan = plan
         self._pid = os.getpid()
         self._sending = threading.Lock()
-        self._services: list[Service] = []
+        self._executors: list[Executor] = []
         self._sessions: list[Session] = []
         self._tokens: list[str] = []
         self._stop_by = math.inf
         self._interruptible = True
         self._stuck = False
-        self._served = False
-        self._cut_short = False
 
     # The main thread.
 
@@ -81,10 +77,9 @@ class Child:
             try:
                 if self._pipe.poll():  # the signal came before its handler
                     raise Interrupted
-                self._prepare()
+                self._work()
             finally:
                 self._interruptible = False
-            self._work()
             last_word = Finished(replace=self._stuck or self._stop_by < math.inf)
         except Interrupted:
             last_word = Finished(replace=True)
@@ -94,36 +89,31 @@ class Child:
         self._tell(last_word)
         if self._stuck:
             threading.Event().wait()  # the supervisor ends it, with all that it has started
-        if self._cut_short:  # the programs of tasks that were given back
+        if any(
+            executor.buffer.was_cut_short for executor in self._executors
+        ):  # the programs of tasks that were given back
             kill_all(descendants(self._pid))
         # End as a Python program does. A fork by multiprocessing would skip the user's `atexit`.
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
 
-    def _prepare(self) -> None:
-        """Every queue's checks and hooks come before any queue's first claim."""
-        services = load([Target.parse(text) for text in self._plan.targets])
-        self._sessions = list(dict.fromkeys(service.source().session for service in services))
-        for session in self._sessions:
-            run(calls.query(session, "ping"))
-        _run_hooks("start-up", _take([service.on_startup for service in services]))
-        self._services = services
-
     def _work(self) -> None:
-        services, plan = self._services, self._plan
-        shutdown_hooks = _take([service.on_shutdown for service in services])
+        plan = self._plan
+        worker = Worker(*load([Target.parse(text) for text in plan.targets]))
+        loop = background_loop()  # given a loop, `serve` leaves the signals alone
+        with user_code():
+            run(worker.serve(drain=plan.burst, grace=plan.grace, loop=loop, on_ready=self._ready))
+
+    def _ready(self, executors: list[Executor]) -> None:
+        """The checks and the start-up hooks have passed, and the first claim follows."""
+        self._interruptible = False
+        self._executors, buffers = executors, [executor.buffer for executor in executors]
+        self._sessions = list(dict.fromkeys(buffer.queue.session for buffer in buffers))
         self._tell_logins()
-        lease = min(service.handler.lease for service in services if service.handler)
-        self._tell(Ready([service.name for service in services], lease))
+        lease = min(buffer.options.lease for buffer in buffers)
+        self._tell(Ready([buffer.queue.name for buffer in buffers], lease))
         self._signals_again()
         start_thread("beat", self._beat)
-        try:
-            if self._stop_by == math.inf:  # given a loop, `serve` leaves the signals alone
-                run(serve(services, drain=plan.burst, grace=plan.grace, loop=background_loop()))
-        finally:
-            self._served = True
-            self._cut_short = time.monotonic() >= self._stop_by
-            _run_hooks("shutdown", reversed(shutdown_hooks))
 
     def _signals_again(self) -> None:
         """A library that the user imported may have taken them over."""
@@ -146,11 +136,11 @@ class Child:
     # The thread that talks to the supervisor.
 
     def _beat(self) -> None:
-        """Nothing renews the lock of a stuck handler once `serve` ends. So the beats end too,
+        """Nothing renews the lock of a stuck handler once its buffer closes. So the beats end too,
         and the supervisor kills the process before that lock can run out.
         """
         with contextlib.suppress(EOFError, OSError):
-            while not (self._stuck and self._served):
+            while not (self._stuck and all(one.buffer.closed.done() for one in self._executors)):
                 if self._pipe.poll(BEAT_GAP):
                     self._stop_within(self._pipe.recv())
                 self._steer()
@@ -158,24 +148,24 @@ class Child:
                 self._tell(Beat())
 
     def _steer(self) -> None:
-        feeds = [feed for service in self._services if (feed := service.feed)]
+        executors = self._executors
         limit = min(STUCK_AFTER, self._plan.grace)
-        if not self._stuck and any(feed.stuck_for() > limit for feed in feeds):
+        if not self._stuck and any(executor.stuck_for() > limit for executor in executors):
             self._stuck = True
             self._stop_within(self._plan.grace)
             self._tell(Stuck())
-        if self._stuck and all(held.overrun_reported for f in feeds for held in f.holding()):
+        if self._stuck and all(task.overran for one in executors for task in one.buffer.held()):
             self._stop_within(0)
         if self._stop_by < math.inf:
-            for feed in feeds:
-                feed.stop(max(0, self._stop_by - time.monotonic()))
+            for executor in executors:
+                executor.buffer.stop(max(0, self._stop_by - time.monotonic()))
 
     def _tell_logins(self) -> None:
-        tokens = [session.token for session in self._sessions]
+        tokens = [session.login.token for session in self._sessions]
         if tokens != self._tokens:
             self._tokens = tokens
             by_url = {
-                one.settings.url: replace(one.settings, token=one.token, borrow_token=None)
+                one.settings.url: replace(one.settings, token=one.login.token, borrow_token=None)
                 for one in self._sessions
             }
             self._tell(Logins(list(by_url.values())))
@@ -183,18 +173,3 @@ class Child:
     def _tell(self, message: Message) -> None:
         with self._sending:
             self._pipe.send(message)
-
-
-def _take(lists: list[list[Hook]]) -> list[Hook]:
-    """Empty the queues' lists of hooks into one, where a hook that they share appears once."""
-    hooks: list[Hook] = []
-    for own in lists:
-        hooks += [hook for hook in own if hook not in hooks]
-        own.clear()
-    return hooks
-
-
-def _run_hooks(kind: str, hooks: Iterable[Hook]) -> None:
-    for hook in hooks:
-        with user_code(f"The {kind} hook {getattr(hook, '__name__', hook)} failed"):
-            run(call_hook(hook, None))

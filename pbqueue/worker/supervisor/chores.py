@@ -4,7 +4,7 @@ import time
 from multiprocessing.connection import Connection as Pipe
 from pathlib import Path
 
-from pbqueue.engine import working
+from pbqueue.engine import workers
 from pbqueue.errors import PBQueueError, ServerUnavailable
 from pbqueue.wire.drivers import run
 from pbqueue.wire.session import Session
@@ -31,7 +31,7 @@ def _leave(session: Session, tag: str, patience: float) -> None:
     deadline = time.monotonic() + patience
     while True:
         try:
-            return run(working.leave(session, f"{tag}-*", dead=True))
+            return run(workers.leave(session, f"{tag}-*", dead=True))
         except ServerUnavailable:
             if time.monotonic() > deadline:
                 raise

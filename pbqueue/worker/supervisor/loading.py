@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 import os
 import sys
 import sysconfig
@@ -11,17 +12,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from pbqueue.client.queue import Queue
 from pbqueue.errors import LoginError, SchemaError, ServerUnavailable, SettingsError
-from pbqueue.worker import outcomes
-from pbqueue.worker.service import Service, collecting
+from pbqueue.model.text import OWN_CODE, describe
+from pbqueue.worker.registry import Registration, collecting
 from pbqueue.worker.supervisor.logs import log
 from pbqueue.worker.supervisor.plan import WorkerError
 
 CONNECTION_ERRORS = (LoginError, SchemaError, ServerUnavailable, SettingsError)
 _NOT_THE_USERS = (
     "<",
-    f"{Path(__file__).parents[2]}{os.sep}",
+    OWN_CODE,
     *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib")),
 )
 
@@ -46,13 +46,18 @@ class Target(NamedTuple):
 
 
 @contextlib.contextmanager
-def user_code(failure: str) -> Iterator[None]:
-    """Turn an error in the block into one line, with the place in the user's code."""
+def user_code(failure: str = "") -> Iterator[None]:
+    """Turn an error in the block into one line, with the place in the user's code.
+
+    With no `failure`, only an error that says in a note what has failed, as a hook's does.
+    """
     try:
         yield
     except CONNECTION_ERRORS:
         raise
     except (Exception, SystemExit) as error:
+        if not (failure := failure or "".join(getattr(error, "__notes__", [])[-1:])):
+            raise
         log.debug(failure, exc_info=True)
         frames = traceback.extract_tb(error.__traceback__)
         places = [
@@ -60,15 +65,15 @@ def user_code(failure: str) -> Iterator[None]:
             for frame in frames
             if not frame.filename.startswith(_NOT_THE_USERS)
         ]
-        summary, _ = outcomes.describe(error)
+        summary, _ = describe(error)
         raise WorkerError(f"{failure}: {summary}{''.join(places[-1:])}") from None
 
 
-def load(targets: list[Target]) -> list[Service]:
+def load(targets: list[Target]) -> list[Registration]:
     """Import the modules. A module stands for every handler that importing it registers."""
     sys.path.insert(0, os.getcwd())
     importlib.invalidate_caches()
-    chosen: list[Service] = []
+    chosen: list[Registration] = []
     with collecting() as registered:
         # Whole modules go first, so that all that is registered by then is wanted.
         for target in sorted(targets, key=lambda target: bool(target.queue)):
@@ -82,9 +87,9 @@ def load(targets: list[Target]) -> list[Service]:
     return list(dict.fromkeys(chosen))
 
 
-def _has_handlers(module: ModuleType, registered: list[Service]) -> bool:
+def _has_handlers(module: ModuleType, registered: list[Registration]) -> bool:
     """For a module that an earlier one has imported already."""
-    queues = [value.worker() for value in vars(module).values() if isinstance(value, Queue)]
+    queues = map(_registration_of, vars(module).values())
     inside = f"{module.__name__}."
     homes = [getattr(one.handler and one.handler.function, "__module__", "") for one in registered]
     return any(queue in registered for queue in queues) or any(
@@ -92,14 +97,22 @@ def _has_handlers(module: ModuleType, registered: list[Service]) -> bool:
     )
 
 
-def _named(target: Target, module: ModuleType, registered: list[Service]) -> list[Service]:
-    if by_name := [service for service in registered if service.name == target.queue]:
+def _registration_of(value: object) -> Registration | None:
+    """Looking statically, since a module may hold proxies that act on any attribute."""
+    found = inspect.getattr_static(value, "registration", None)
+    return found if isinstance(found, Registration) else None
+
+
+def _named(
+    target: Target, module: ModuleType, registered: list[Registration]
+) -> list[Registration]:
+    if by_name := [one for one in registered if one.name == target.queue]:
         return by_name
-    if isinstance(queue := getattr(module, target.queue, None), Queue):
-        if queue.worker() in registered:
-            return [queue.worker()]
+    if queue := _registration_of(getattr(module, target.queue, None)):
+        if queue in registered:
+            return [queue]
         raise WorkerError(f"Queue {queue.name!r} has no handler. Add one with @queue.handler().")
-    known = ", ".join(sorted({service.name for service in registered})) or "none"
+    known = ", ".join(sorted({one.name for one in registered})) or "none"
     raise WorkerError(
         f"{target.module} has no handler for a queue {target.queue!r}. It has these: {known}."
     )

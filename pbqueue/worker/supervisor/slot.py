@@ -5,7 +5,7 @@ import secrets
 import signal
 
 from pbqueue.wire.settings import Settings
-from pbqueue.worker.claim import RENEWALS_PER_LEASE
+from pbqueue.worker.claims import RENEWALS_PER_LEASE
 from pbqueue.worker.supervisor import child
 from pbqueue.worker.supervisor.logs import log
 from pbqueue.worker.supervisor.messages import Failed, Finished, Logins, Message, Ready, Stuck

@@ -8,8 +8,8 @@ import re
 from pathlib import Path
 
 from pbqueue import LocalServer, Queue, Topic
-from pbqueue.engine import schema
 from pbqueue.engine.calls import FOR_EVER, VERSION
+from pbqueue.engine.install import schema
 from support.engine import LONG_AGO
 from support.host import Host, text
 
@@ -28,8 +28,9 @@ def fill(host):
     engine.push("blocked", after=[succeeding.id, failed])
     engine.push("scheduled", delay=FOR_EVER)
     engine.push("expired", expires=-1)
-    engine.upkeep(queues={"jobs": FOR_EVER})
-    engine.command("cancel", {"ids": [engine.push("cancelled")]})
+    engine.register(failed_ttl=FOR_EVER)
+    engine.upkeep()
+    engine.command("cancel", ids=[engine.push("cancelled")])
     engine.push("ready")
     engine.push(2**70, priority=5)
 
@@ -37,8 +38,7 @@ def fill(host):
     limited.configure(max_running=2, rate="100/m")
     limited.pause()
     timing = {"cron": "0 3 * * *", "tz": "Europe/Helsinki", "every": None}
-    nightly = {"name": "nightly", "timing": timing, "next_at": FOR_EVER, "options": {}}
-    engine.command("schedule", nightly, queue="limited", payload='"tick"')
+    engine.schedule("nightly", FOR_EVER, timing, '"tick"', queue="limited")
     Topic("orders", connection=connection).subscribe(limited)
     host.add_collection("posts", text("title"))
     Queue("posts", connection=connection).bind("posts", on=["create"])
@@ -48,7 +48,7 @@ def fill(host):
 
 def dump(host):
     def definitions(kind):
-        where = f"type = '{kind}' AND name GLOB '_queue_*'"
+        where = f"type = '{kind}' AND name GLOB '_*queue_*'"
         return [f"{sql};" for (sql,) in host.sql(f"SELECT sql FROM sqlite_schema WHERE {where}")]
 
     rows = []
@@ -59,7 +59,7 @@ def dump(host):
             row = f"INSERT INTO {table} ({','.join(columns)}) VALUES ({','.join(values)});"
             rows.append(re.sub(r"\[(?=\[)", "[' || '", row))  # PocketBase rewrites [[ in SQL
     live = host.collections()
-    names = ["posts", *(collection["name"] for collection in schema.collections())]
+    names = ["posts", *schema.IDS]
     return [[live[name] for name in names], *definitions("table"), *rows, *definitions("trigger")]
 
 

@@ -1,0 +1,106 @@
+"""Cancelling, retrying and purging tasks. Actions on many go a page at a time."""
+
+import random
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from pbqueue.engine import commands, queues, tasks
+from pbqueue.engine.calls import FOR_EVER
+from pbqueue.engine.queues import Progress
+from pbqueue.errors import InvalidOption
+from pbqueue.model import options
+from pbqueue.model.values import State
+from pbqueue.wire.session import Session
+from pbqueue.wire.steps import Steps
+
+
+def cancel(session: Session, queue: str, ids: list[str]) -> Steps[int]:
+    return commands.run(session, "cancel", queue, {"ids": ids})
+
+
+def retry(session: Session, queue: str, ids: list[str], spread: float = 0) -> Steps[int]:
+    delays = {task_id: round(random.uniform(0, spread), 3) for task_id in ids}
+    return commands.run(session, "retry", queue, {"delays": delays})
+
+
+def purge(session: Session, queue: str, ids: list[str], state: State) -> Steps[int]:
+    return commands.run(session, "purge", queue, {"ids": ids, "state": state})
+
+
+class Selection(NamedTuple):
+    """Which of a queue's tasks to act on. Ages count from when a task entered its state."""
+
+    state: State
+    limit: int | None = None
+    error: str | None = None
+    older_than: float | None = None
+    newer_than: float | None = None
+
+    @classmethod
+    def parse(
+        cls, state: State, limit: object, error: object, older_than: object, newer_than: object
+    ) -> "Selection":
+        # Blank text, as from an unset variable, would match every task.
+        if error is not None and not (isinstance(error, str) and error.strip()):
+            raise options.invalid("error", error, "text to find in the reason")
+        return cls(
+            tasks.checked_state(state),
+            None if limit is None else options.whole("limit", limit, 0, FOR_EVER),
+            error,
+            options.seconds_or_none("older_than", older_than),
+            options.seconds_or_none("newer_than", newer_than),
+        )
+
+    def matches(self, task: tasks.Listed) -> bool:
+        return (
+            (self.error or "").lower() in task.reason.lower()
+            and task.age >= (self.older_than or -FOR_EVER)
+            and (self.newer_than is None or task.age <= self.newer_than)
+        )
+
+
+def retry_all(
+    session: Session,
+    queue: str,
+    selection: Selection,
+    spread: object,
+    dry_run: bool,
+    progress: Progress | None,
+) -> Steps[int]:
+    action = partial(retry, session, queue, spread=options.seconds("spread", spread))
+    return for_each_page(session, queue, selection, None if dry_run else action, progress)
+
+
+def purge_all(
+    session: Session, queue: str, selection: Selection, dry_run: bool, progress: Progress | None
+) -> Steps[int]:
+    if selection.state == "running":
+        raise InvalidOption("Running tasks cannot be purged. Cancel them.")
+    action = partial(purge, session, queue, state=selection.state)
+    return for_each_page(session, queue, selection, None if dry_run else action, progress)
+
+
+def for_each_page(
+    session: Session,
+    queue: str,
+    selection: Selection,
+    action: Callable[[list[str]], Steps[int]] | None,
+    progress: Progress | None = None,
+) -> Steps[int]:
+    """Returns how many tasks `action` dealt with; with no action, how many match."""
+    pages = tasks.Pages(session, queue, selection.state, reasons=bool(selection.error))
+    limit = FOR_EVER if selection.limit is None else selection.limit
+    # Tasks that enter the state meanwhile, such as those that fail again, are left alone.
+    (info,) = yield from queues.infos(session, [queue], stored=True)
+    unseen: int = getattr(info, selection.state)
+    done = 0
+    while unseen > 0 and done < limit and (page := (yield from pages.next())):
+        ids = [task.id for task in page[:unseen] if selection.matches(task)]
+        unseen -= len(page)
+        while ids and done < limit:
+            now, ids = ids[: limit - done], ids[limit - done :]
+            done += (yield from action(now)) if action else len(now)
+        if progress:
+            progress(done)
+    return done

@@ -1,0 +1,143 @@
+"""The exchange: one call in which a worker acknowledges plain successes and claims."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
+from pbqueue.engine import calls
+from pbqueue.engine.schedules import StoredSchedule
+from pbqueue.wire.session import Session
+from pbqueue.wire.steps import Steps
+
+TASKS_PER_CALL = 1000
+QUEUES_PER_CALL = 250
+
+
+class Ack(NamedTuple):
+    """Tasks of one claim that have succeeded, and need only be deleted."""
+
+    queue: str
+    claim: str
+    tasks: list[str]
+
+
+class ClaimRequest(NamedTuple):
+    queue: str
+    want: int
+    slots: int
+    """How many of those can start at once. A limited queue gives no more."""
+    lease: float
+    shared: bool = False
+    """Whether the queues before it in the call may fill those slots."""
+
+
+class Details(NamedTuple):
+    """Sent only with the tasks that have any."""
+
+    attempts: int = 0
+    stalls: int = 0
+    keep: bool = False
+    group: str = ""
+    owner: str = ""
+    parents: str = ""
+    """A JSON list of ids."""
+    expires: float | None = None
+    scheduled_for: float | None = None
+
+
+class ClaimReply(NamedTuple):
+    """What one request got. Times are seconds from now."""
+
+    claim: str
+    tasks: list[list[Any]]
+    """Each is [id, payload], or [id, payload, details]."""
+    paused: bool
+    limited: bool
+    exhausted: bool
+    """Whether asking again is pointless until an event, or until `throttled_for` has passed."""
+    throttled_for: float | None
+    """For how long a pause or a rate lets nothing start."""
+    upkeep_in: float
+    next_schedule: StoredSchedule | None
+
+
+class ExchangeReply(NamedTuple):
+    clock: float
+    upkeep_in: float
+    """Until upkeep has work that is no single queue's."""
+    lease_ends_in: float | None
+    """Until the first lease in the requested queues runs out. None if that was not checked."""
+    reaping: bool
+    """Whether one has run out, and is in its moment of grace."""
+    claims: list[ClaimReply]
+
+
+class Exchange:
+    """A worker numbers its exchanges and has one in flight, so a late copy does nothing."""
+
+    def __init__(
+        self,
+        worker: str,
+        number: int,
+        acks: list[Ack],
+        requests: list[ClaimRequest],
+        *,
+        check_leases: bool = True,
+        room: int = TASKS_PER_CALL,
+    ) -> None:
+        self.requests = requests
+        self._check_leases = check_leases
+        params = {
+            "acks": [ack._asdict() for ack in acks],
+            "claims": [request._asdict() for request in requests],
+            "room": room,
+            "check_leases": [request.queue for request in requests if check_leases],
+        }
+        self.call = calls.prepare("exchange", params=params, worker=worker, seq=number)
+
+    def send(
+        self, session: Session, on_sent: Callable[[], object] | None = None
+    ) -> Steps[ExchangeReply]:
+        """Safe to repeat until it is answered."""
+        return self.read((yield from calls.make(session, self.call, on_sent)))
+
+    def read(self, text: str) -> ExchangeReply:
+        head, *lines = (from_json(line, cache_strings=False) for line in text.split("\n"))
+        clock = head["clock"]
+        return ExchangeReply(
+            clock,
+            _until(head["upkeep_at"], clock),
+            _until(head["lease_ends"], clock) if self._check_leases else None,
+            bool(head["reaping"]),
+            [
+                _claim_reply(f"{self.call.id}{number}", queue, tasks, clock)
+                for number, (queue, tasks) in enumerate(lines)
+            ],
+        )
+
+
+def _claim_reply(
+    claim: str, queue: dict[str, Any], tasks: list[list[Any]], clock: float
+) -> ClaimReply:
+    allowed, paused = queue["allowed"], queue["paused_until"] > clock
+    throttled_for = queue["paused_until"] - clock if paused else None
+    if queue["bucket"] and not paused:
+        tokens, burst, refill = queue["bucket"]
+        if (left := tokens - len(tasks)) < 1:
+            throttled_for = (max(1, burst / 2) - left) / refill
+    return ClaimReply(
+        claim,
+        tasks,
+        paused,
+        limited=allowed is not None,
+        exhausted=not queue["more"] or (allowed is not None and len(tasks) >= allowed),
+        throttled_for=throttled_for,
+        upkeep_in=_until(queue["upkeep_at"], clock),
+        next_schedule=queue["next_schedule"] and StoredSchedule.parse(queue["next_schedule"]),
+    )
+
+
+def _until(moment: float | None, clock: float) -> float:
+    return math.inf if moment is None else moment - clock

@@ -1,0 +1,1 @@
+"""Installing, upgrading and removing the engine, and what else takes a superuser."""

@@ -1,0 +1,66 @@
+-- Dependencies. _queue_edges ties each child to its parents. An edge that is `met` stays,
+-- to keep the parent's result for the child.
+--
+-- A parent may have any number of children, so its end is only noted in _queue_follow_ups,
+-- and upkeep tells the children in bounded steps. So it is with a task that was deleted.
+
+CREATE MACRO has_waiting_children (task) AS EXISTS (SELECT 1 FROM _queue_edges WHERE parent = :task AND met = 0);
+
+CREATE VERB follow_parents ON queue_commands (task TEXT, queue TEXT, parents TEXT) BEGIN
+  INSERT INTO _queue_edges (parent, met, child)
+  SELECT value, $state_of(parent.value) = 'succeeded', :task FROM json_each(:parents) parent;
+
+  INSERT INTO _queue_follow_ups (queue, task, state)
+  SELECT :queue, value, $state_of(parent.value) FROM json_each(:parents) parent
+  WHERE $state_of(parent.value) IN ('cancelled', 'expired');
+END;
+
+-- One round over the queues that have follow-ups. A cancelled child has follow-ups of its own,
+-- so upkeep makes rounds until the call has changed its fill of rows.
+CREATE VERB follow_up_round ON queue_commands (until NUMBER) BEGIN
+  SELECT RAISE(IGNORE) WHERE total_changes() > :until;
+  CALL follow_up_queue (queue => queue, most => $share) FROM $queues_in(_queue_follow_ups);
+END;
+
+CREATE VERB follow_up_queue ON queue_commands (queue TEXT, most NUMBER) BEGIN
+  CALL follow_up (id => id, queue => :queue, task => task, state => state, most => :most / count(*) OVER ())
+  FROM (SELECT id, task, state FROM _queue_follow_ups WHERE queue = :queue ORDER BY id LIMIT :most);
+END;
+
+-- Tell `most` children that their parent has ended in this state. If more remain, it goes to the back.
+CREATE VERB follow_up ON queue_commands (id NUMBER, queue TEXT, task TEXT, state TEXT, most NUMBER) BEGIN
+  DELETE FROM _queue_follow_ups WHERE id = :id;
+
+  CALL resolve_edge (child => child, parent => parent, state => :state)
+  FROM _queue_edges WHERE parent = :task AND met = 0 LIMIT :most;
+
+  CALL forget (task => :task) WHERE $state_of(:task) IS NULL;
+
+  INSERT INTO _queue_follow_ups (queue, task, state) SELECT :queue, :task, :state
+  WHERE $has_waiting_children(:task)
+    OR $state_of(:task) IS NULL AND EXISTS (SELECT 1 FROM _queue_edges WHERE parent = :task);
+END;
+
+CREATE VERB resolve_edge ON queue_commands (child TEXT, parent TEXT, state TEXT) BEGIN
+  DELETE FROM _queue_edges WHERE parent = :parent AND met = 0 AND child = :child;
+  INSERT INTO _queue_edges (parent, met, child) SELECT :parent, 1, :child WHERE $state_of(:parent) = 'succeeded';
+
+  UPDATE queue_tasks SET waits_for = waits_for - 1 WHERE id = :child;
+
+  CALL move (task => id, state => $runnable(due), due => max(due, $now))
+  FROM queue_tasks WHERE :state = 'succeeded' AND id = :child AND state = 'blocked' AND waits_for = 0;
+
+  CALL move (
+    task => id, state => 'cancelled',
+    reason => 'Its parent ' || :parent || iif(:state = 'expired', ' ', ' was ') || :state || '.'
+  ) FROM queue_tasks WHERE :state != 'succeeded' AND id = :child AND state = 'blocked';
+END;
+
+-- A task was deleted. To its group and its owner, it is cancelled.
+CREATE VERB forget ON queue_commands (task TEXT) BEGIN
+  CALL move (task => :task, state => 'cancelled');
+
+  DELETE FROM _queue_edges WHERE parent = :task AND met = 1 AND child <= (
+    SELECT max(child) FROM (SELECT child FROM _queue_edges WHERE parent = :task AND met = 1 ORDER BY child LIMIT 1000)
+  );
+END;

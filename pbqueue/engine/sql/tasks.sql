@@ -1,0 +1,70 @@
+-- Queries about single tasks, and pages of them.
+
+-- The tasks that `ids` names, null for a missing one, as many as fit into a megabyte.
+CREATE QUERY show (ids, payloads) BEGIN
+  $answer((
+    SELECT json_object('clock', $clock, 'cascading', $is_cascading, 'tasks', json_group_array(json((
+      SELECT json_object(
+        'id', id, 'queue', queue, 'state', state, 'priority', priority, 'attempts', attempts,
+        'stalls', stalls, 'keep', keep, 'key', unique_key, 'group', group_name, 'after', parents,
+        'owner', owner, 'created', created, 'updated', updated, 'due', due, 'expires', expires,
+        'failed', failed, 'failed_reason', failed_reason, 'errors', errors, 'result', result,
+        'payload', iif(shown.payloads, coalesce(task || '', 'null'), NULL),
+        'lock', (SELECT json_array(worker_id, progress, message, cancel) FROM queue_locks WHERE task = shown.wanted) || ''
+      ) FROM queue_tasks WHERE id = shown.wanted
+    ))))
+    FROM (
+      SELECT wanted, payloads, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before
+      FROM (
+        SELECT value AS wanted, payloads, coalesce((
+          SELECT asked.payloads * coalesce(octet_length(task), 0) + octet_length(result)
+            + octet_length(failed_reason) + octet_length(parents)
+          FROM queue_tasks WHERE id = item.value
+        ), 0) AS size
+        FROM (SELECT :payloads AS payloads LIMIT 1) asked, json_each(:ids) item
+        LIMIT 500
+      )
+    ) shown
+    WHERE before < $reply_bytes
+  ));
+END;
+
+-- A page lists [id, seconds in its state, reason, cursor]. A row's cursor holds the arguments
+-- that ask for the rows after it.
+CREATE MACRO page (rows) AS
+  $answer((SELECT json_group_array(json_array(id, $clock - $epoch(since), reason, json(cursor))) FROM (SELECT * FROM (:rows) LIMIT 250)));
+
+CREATE MACRO ready_rows (condition, sorting) AS SELECT * FROM (
+  SELECT id, due AS since, '' AS reason,
+    json_object('version', payload_version, 'priority', priority, 'place', line_place, 'row', rowid) AS cursor
+  FROM queue_tasks WHERE queue = NEW.queue AND state = 'ready' AND :condition
+  ORDER BY :sorting LIMIT 250
+);
+CREATE MACRO by_priority AS priority DESC, line_place;
+CREATE MACRO by_version AS payload_version, $by_priority;
+
+-- In the order in which they will run. Each part follows the index from the cursor on.
+CREATE QUERY ready_page (version = -1, priority = NULL, place = NULL, row = NULL) BEGIN
+  $page(
+    $ready_rows(payload_version = :version AND priority = :priority AND line_place = :place AND rowid > :row, rowid)
+    UNION ALL $ready_rows(payload_version = :version AND priority = :priority AND line_place > :place, line_place)
+    UNION ALL $ready_rows(payload_version = :version AND priority < :priority, $by_priority)
+    UNION ALL $ready_rows(payload_version > :version, $by_version)
+  );
+END;
+
+CREATE QUERY running_page (id = '') BEGIN
+  $page((
+    SELECT task AS id, created AS since, '' AS reason, json_object('id', task) AS cursor
+    FROM queue_locks WHERE queue = NEW.queue AND task > :id ORDER BY task LIMIT 250
+  ));
+END;
+
+CREATE QUERY parked_page (state, reasons, due = '', id = '') BEGIN
+  $page((
+    SELECT id, iif(failed = '', updated, failed) AS since, iif(:reasons, substr(failed_reason, 1, 4000), '') AS reason,
+      json_object('due', due, 'id', id) AS cursor
+    FROM queue_tasks WHERE queue = NEW.queue AND state = :state AND $parked AND (due, id) > (:due, :id)
+    ORDER BY due, id LIMIT 250
+  ));
+END;

@@ -1,0 +1,130 @@
+"""Looking at tasks: by id, and a page at a time."""
+
+import json
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from pbqueue.engine import calls, commands
+from pbqueue.engine.calls import FOR_EVER
+from pbqueue.model import options
+from pbqueue.model.values import STATES, PastError, State, Status, moment
+from pbqueue.wire.session import Session
+from pbqueue.wire.steps import Steps
+
+PAGE = 250
+EXPIRED = "It did not start before it expired."
+
+
+class Shown(NamedTuple):
+    status: Status
+    payload: str
+
+
+def show(session: Session, ids: list[str], *, payloads: bool = False) -> Steps[list[Shown | None]]:
+    """None stands for each task that does not exist."""
+    found: list[Shown | None] = []
+    while rest := ids[len(found) : len(found) + PAGE]:
+        found += yield from show_some(session, rest, payloads=payloads)
+    return found
+
+
+def show_some(session: Session, ids: list[str], *, payloads: bool) -> Steps[list[Shown | None]]:
+    """The first of the tasks, as many as one call holds."""
+    params = {"ids": ids, "payloads": payloads}
+    reply = yield from calls.query(session, "show", params=params)
+    waiting = {
+        row["queue"] for row in reply["tasks"] if row and row["state"] in ("blocked", "waiting")
+    }
+    if waiting and reply["cascading"]:  # what they wait for may have ended
+        yield from commands.catch_up(session, sorted(waiting), counts_only=True)
+        reply = yield from calls.query(session, "show", params=params)
+    now = moment(reply["clock"])
+    return [row and Shown(_status(row, now), row["payload"]) for row in reply["tasks"]]
+
+
+def _status(row: dict[str, Any], now: datetime) -> Status:
+    worker, progress, message, cancel = json.loads(row["lock"] or '[null, 0, "", 0]')
+    due, expires = _date(row["due"]), _date(row["expires"])
+    state, reason = row["state"], row["failed_reason"]
+    # The row follows the clock only at the next upkeep, and there may be no worker to do one.
+    if expires and expires <= now and state != "running":
+        state, reason = "expired", EXPIRED
+    elif state == "scheduled" and due and due <= now:
+        state = "ready"
+    return Status(
+        id=row["id"],
+        queue=row["queue"],
+        state=state,
+        priority=int(row["priority"]),
+        attempts=row["attempts"],
+        stalls=row["stalls"],
+        kept=bool(row["keep"]),
+        key=row["key"] or None,
+        group=row["group"] or None,
+        after=tuple(json.loads(row["after"] or "[]")),
+        owner=row["owner"] or None,
+        created=_date(row["created"]) or now,
+        updated=_date(row["updated"]) or now,
+        due=due if due and due < now + timedelta(seconds=FOR_EVER / 2) else None,
+        expires=expires,
+        failed=_date(row["failed"]),
+        failed_reason=reason,
+        errors=tuple(
+            PastError(moment(at), attempt, error)
+            for at, attempt, error in json.loads(row["errors"] or "[]")
+        ),
+        worker=worker,
+        progress=1 if state == "succeeded" else progress,
+        message=message,
+        cancel_requested=bool(cancel),
+        result_json=row["result"] or None,
+    )
+
+
+def _date(text: str) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+class Listed(NamedTuple):
+    id: str
+    age: float
+    """Seconds since it entered its state."""
+    reason: str
+
+
+def checked_state(state: State) -> State:
+    if state not in STATES:
+        raise options.invalid("state", state, f"one of {', '.join(STATES)}")
+    return state
+
+
+class Pages:
+    """The tasks of a queue in one state, or in each state in turn, a page at a time."""
+
+    def __init__(
+        self, session: Session, queue: str, state: State | None, *, reasons: bool = False
+    ) -> None:
+        self._session = session
+        self._queue = queue
+        self._states = [state] if state else list(STATES)
+        self._reasons = reasons
+        self._cursor: dict[str, Any] = {}
+
+    def next(self) -> Steps[list[Listed]]:
+        """Empty at the end."""
+        while self._states:
+            if (state := self._states[0]) in ("ready", "running"):
+                verb, params = f"{state}_page", self._cursor
+            else:
+                verb, params = (
+                    "parked_page",
+                    {"state": state, "reasons": self._reasons, **self._cursor},
+                )
+            rows = yield from calls.query(self._session, verb, self._queue, params)
+            if len(rows) == PAGE:
+                self._cursor = rows[-1][-1]
+            else:
+                self._states, self._cursor = self._states[1:], {}
+            if rows:
+                return [Listed(task_id, age or 0, reason) for task_id, age, reason, _ in rows]
+        return []

@@ -1,0 +1,3 @@
+"""The package's version."""
+
+RELEASE = "0.2.0"

@@ -1,0 +1,64 @@
+"""One PocketBase: its address, and what its answers say about it."""
+
+import functools
+import json
+from urllib.parse import quote
+
+import httpx
+
+from pbqueue.errors import RequestTooLarge, ServerUnavailable
+from pbqueue.wire.settings import Settings
+from pbqueue.wire.steps import Request, Response, Steps
+
+TIMEOUT = 30.0
+# PocketBase mails the account for each new pair of address and user agent, so this never varies.
+HEADERS = {"User-Agent": "pbqueue", "Content-Type": "application/json"}
+
+dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+
+class Throttled(ServerUnavailable):
+    def __init__(self, message: str, wait: float = 1) -> None:
+        super().__init__(message)
+        self.wait = wait
+
+
+def segment(name: str) -> str:
+    """Text as one part of a URL's path."""
+    return quote(name, safe="").replace(".", "%2E")
+
+
+class Server:
+    def __init__(self, settings: Settings) -> None:
+        self._given = settings
+        self._url = functools.lru_cache(64)(lambda path: httpx.URL(self.settings.url + path))
+        self.has_answered = False
+
+    @functools.cached_property
+    def settings(self) -> Settings:
+        return self._given.complete()
+
+    def request(self, method: str, path: str, timeout: float, body: bytes | None = None) -> Request:
+        """A request without the login."""
+        return Request(method, self._url(path), HEADERS, body, timeout)
+
+    def send(self, request: Request, token: str = "") -> Steps[Response]:
+        """Send it once. An answer that means an outage raises."""
+        if token:
+            request = request._replace(headers={**request.headers, "Authorization": token})
+        response: Response = yield request
+        if response.status == 429:
+            self.has_answered = True
+            after = response.headers.get("retry-after", "")
+            raise Throttled(
+                f"{self.settings.url} is limiting requests (429). Raise its rate limits.",
+                max(0.1, int(after)) if after.isdecimal() else 1,
+            )
+        if response.status in (408, 500) or response.status >= 502:
+            raise ServerUnavailable(f"{self.settings.url} answered {response.explain()}.")
+        if response.status == 413:
+            raise RequestTooLarge(
+                f"{self.settings.url} refused {len(request.body or b''):,} bytes (413). "
+                "Raise the body limit of the proxy before it to 32 MB."
+            )
+        return response

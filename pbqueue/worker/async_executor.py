@@ -1,0 +1,181 @@
+"""Running an async handler, on an event loop."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import math
+import threading
+import time
+from typing import Any
+
+from pbqueue.wire.drivers import arun
+from pbqueue.wire.process import PerProcess, start_thread
+from pbqueue.worker.config import QueueConfig
+from pbqueue.worker.executor import TIME_SLICE, Executor, current
+from pbqueue.worker.handler import Handler
+from pbqueue.worker.pipeline import Tasks
+from pbqueue.worker.slots import Slots
+
+Loop = asyncio.AbstractEventLoop
+
+
+class AsyncExecutor(Executor):
+    def __init__(
+        self, queue: QueueConfig, handler: Handler, slots: Slots, concurrency: int, loop: Loop
+    ) -> None:
+        super().__init__(queue, handler, slots, concurrency)
+        self._loop = loop
+        self._context = contextvars.copy_context()
+        self._context.run(current.set, self)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._canary: asyncio.Task[Any] | None = None
+        """A task that only the end of the loop cancels."""
+        self._slice_ends = 0.0
+        self._yielding = False
+
+    def _most_starting(self) -> int:
+        """Each turn of the loop may double the runners."""
+        return max(1, self._runners - self._starting)
+
+    def _start_runner(self) -> None:
+        if asyncio._get_running_loop() is self._loop:
+            self._create_runner()
+            return
+        try:
+            self._loop.call_soon_threadsafe(self._create_runner)
+        except RuntimeError:  # the loop has ended
+            self.buffer.stop(0)
+            raise
+
+    def _create_runner(self) -> None:
+        if not self._canary and self.buffer.stop_by is None:
+            self._canary = self._loop.create_task(asyncio.Event().wait())
+        task = self._loop.create_task(self._run(), context=self._context.copy())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _run(self) -> None:
+        """A task for each job would cost more than a fast handler does."""
+        runner, began = asyncio.current_task(), time.monotonic()
+        assert runner
+        self._runner_began()
+        self.wake()
+        try:
+            while tasks := self._next():
+                try:
+                    await self._handle(runner, tasks)
+                except BaseException as fault:
+                    if self._loop.is_closed():  # the coroutine is being collected
+                        raise
+                    self._pipeline.abort(tasks, fault)
+                if runner.cancelling() or contextvars.copy_context() != self._context:
+                    return  # the next job gets a clean runner
+                if self._slots.waiting and time.monotonic() > began + TIME_SLICE:
+                    return
+                if tasks[0].started > self._slice_ends:
+                    await self._share_the_loop()
+        finally:
+            self._runner_ended(wake=not (self._canary and self._canary.cancelling()))
+
+    async def _share_the_loop(self) -> None:
+        """Handlers that never wait still let the loop's other tasks run."""
+        if not self._yielding:
+            self._yielding = True
+            self._loop.call_soon(self._begin_slice)
+        await asyncio.sleep(0)
+
+    def _begin_slice(self) -> None:
+        self._yielding, self._slice_ends = False, time.monotonic() + TIME_SLICE
+
+    async def _handle(self, runner: asyncio.Task[None], tasks: Tasks) -> None:
+        result = timer = None
+        error: BaseException | None = None
+        calling = True
+
+        def cancel() -> None:
+            if calling and all(task.stop for task in tasks):
+                runner.cancel()
+
+        def interrupt() -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has ended
+                self._loop.call_soon_threadsafe(cancel)
+
+        for task in tasks:
+            task.interrupt = interrupt
+            if task.stop:  # it was halted just after it was taken
+                interrupt()
+        if self._handler.timeout < math.inf:
+            timer = self._loop.call_later(self._handler.timeout, _time_out, tasks)
+        try:
+            result = self._pipeline.call(tasks)
+            if inspect.isawaitable(result):
+                result = await result
+        except BaseException as raised:
+            if self._loop.is_closed():
+                raise
+            error = raised
+        finally:
+            calling = False
+            for task in tasks:
+                task.interrupt = None
+            if timer:
+                timer.cancel()
+        if isinstance(error, asyncio.CancelledError):
+            self._give_up_if_loop_ends(tasks)
+        if to_commit := self._pipeline.finish(tasks, result, error):
+            try:
+                await arun(self._pipeline.commit(to_commit))
+            except asyncio.CancelledError:
+                self._give_up_if_loop_ends(tasks)
+                raise
+
+    def _give_up_if_loop_ends(self, tasks: Tasks) -> None:
+        """A loop that ends cancels all of its tasks, which is no failure of the handler's."""
+        if self._canary and self._canary.cancelling():
+            self.buffer.stop(0)
+            for task in tasks:
+                if not task.stop:
+                    self.buffer.give_up(task)
+
+    def tick(self, now: float) -> float:
+        """A loop that was closed with its tasks pending will never end their jobs."""
+        if self._loop.is_closed() and self.buffer.stop_by is None:
+            self.buffer.stop(0)
+        return super().tick(now)
+
+    def close(self, error: BaseException | None) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has ended
+            self._loop.call_soon_threadsafe(lambda: self._canary and self._canary.cancel())
+        super().close(error)
+
+
+def _time_out(tasks: Tasks) -> None:
+    for task in tasks:
+        task.halt(task.timed_out())
+
+
+class _Background:
+    """The event loop of the async handlers that were given none."""
+
+    def __init__(self) -> None:
+        self.loop: Loop | None = None
+        self.lock = threading.Lock()
+
+
+_background = PerProcess(_Background)
+
+
+def background_loop() -> Loop:
+    background = _background.get()
+    with background.lock:
+        if background.loop is None:
+            loop = background.loop = asyncio.new_event_loop()
+            start_thread("asyncio", lambda: _run_for_ever(loop))
+        return background.loop
+
+
+def _run_for_ever(loop: Loop) -> None:
+    while True:
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):  # from a task of a handler's
+            loop.run_forever()

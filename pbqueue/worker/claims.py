@@ -1,0 +1,131 @@
+"""A worker's record of the tasks that it holds."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from pbqueue.engine.claim import Details
+from pbqueue.engine.report import Outcome
+from pbqueue.errors import JobTimeout, LeaseLost
+from pbqueue.wire.records import Writes
+from pbqueue.worker.config import ClaimOptions, QueueConfig
+
+NO_DETAILS = Details()
+RENEWALS_PER_LEASE = 4
+
+
+class Claim:
+    """The tasks that one request took. Its id is their fence."""
+
+    def __init__(
+        self,
+        id: str,
+        queue: QueueConfig,
+        options: ClaimOptions,
+        asked_at: float,
+        now: float,
+        clock: float,
+    ) -> None:
+        self.id = id
+        self.queue = queue
+        self.options = options
+        self.arrived = now
+        self.clock_offset = clock - now
+        """Added to `time.monotonic()`, it gives the server's time."""
+        self.size = 0
+        self.open: dict[str, ClaimedTask] = {}
+        """Those with no outcome yet. Whoever pops one from here completes it."""
+        self.locks = 0
+        """How many have no outcome stored on the server."""
+        self.renewed(asked_at)
+
+    def fill(self, rows: list[list[Any]]) -> list["ClaimedTask"]:
+        tasks = [ClaimedTask(self, *row) for row in rows]
+        self.open = {task.id: task for task in tasks}
+        self.locks = len(tasks)
+        self.size = sum([len(task.payload) for task in tasks])
+        return tasks
+
+    def renewed(self, asked_at: float) -> None:
+        """Counting from when we asked errs on the safe side of the server's clock."""
+        self.good_until = asked_at + self.options.lease
+        self.renew_at = asked_at + self.options.lease / RENEWALS_PER_LEASE
+
+    def unlock(self, count: int) -> None:
+        """Only the control thread calls this."""
+        self.locks = max(0, self.locks - count)
+
+
+class ClaimedTask:
+    """The class attributes are defaults, which keeps making one cheap."""
+
+    details = NO_DETAILS
+    task: Any = None
+    """The decoded payload."""
+    started = math.inf
+    runs_alone = False
+    stop: Exception | None = None
+    """Why its handler should give up."""
+    interrupt: Callable[[], object] | None = None
+    overran = False
+    """Whether its handler was still running well after its timeout."""
+    writes: Writes | None = None
+    chosen: "Completion | None" = None
+    """The outcome that its job has picked with `ack`, `release` or `fail`."""
+    awaited: "tuple[Completion, Future[None]] | None" = None
+    """An outcome that someone waits for, until it is stored."""
+
+    def __init__(
+        self, claim: Claim, id: str, payload: str | None, details: dict[str, Any] | None = None
+    ) -> None:
+        self.claim = claim
+        self.id = id
+        self.payload = payload or "null"
+        if details:
+            self.details = Details(**details)
+
+    @property
+    def queue(self) -> QueueConfig:
+        return self.claim.queue
+
+    @property
+    def attempt(self) -> int:
+        return self.details.attempts + 1
+
+    @property
+    def is_open(self) -> bool:
+        return self.id in self.claim.open
+
+    def halt(self, why: Exception) -> None:
+        if self.stop is None:
+            self.stop = why
+            if interrupt := self.interrupt:
+                interrupt()
+
+    def timed_out(self) -> JobTimeout:
+        return JobTimeout(f"The handler ran past its timeout of {self.claim.options.timeout:g} s.")
+
+    def lease_lost(self) -> LeaseLost:
+        return LeaseLost(
+            f"Task {self.id} is no longer held: its lease ran out, or it was deleted. "
+            "Another worker may run it. Use a longer lease."
+        )
+
+    def log(self, level: int, message: str, error: BaseException | None = None) -> None:
+        line, where = "Task %s of %s, attempt %d: %s", (self.id, self.queue.name, self.attempt)
+        self.queue.log(
+            level, line, *where, message, error=error, task_id=self.id, attempt=self.attempt
+        )
+
+    def log_later(self, level: int, message: str) -> None:
+        self.queue.listeners.defer(lambda: self.log(level, message))
+
+
+class Completion(NamedTuple):
+    """A job's outcome, with what listeners are told once it is stored."""
+
+    task: ClaimedTask
+    outcome: Outcome
+    result: Any = None
+    error: BaseException | None = None

@@ -1,0 +1,297 @@
+"""Complete: every outcome and note goes through here on its way to the server."""
+
+import itertools
+import logging
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import NamedTuple
+
+from pbqueue.engine import report
+from pbqueue.engine.calls import CALL_BYTES
+from pbqueue.engine.claim import TASKS_PER_CALL
+from pbqueue.engine.report import OUTCOMES_PER_CALL, Note, ReportReply
+from pbqueue.errors import AlreadySettled, PBQueueError, RequestTooLarge, ServerUnavailable
+from pbqueue.wire.calls import Call, Refused
+from pbqueue.wire.session import Session
+from pbqueue.wire.steps import Pause, Steps, Wait
+from pbqueue.worker import heartbeat, outcomes
+from pbqueue.worker.claims import Claim, ClaimedTask, Completion
+from pbqueue.worker.events import JobEvent
+from pbqueue.worker.mailbox import Mailbox
+from pbqueue.worker.outcomes import PLAIN_SUCCESS
+from pbqueue.worker.reconnector import Reconnector
+
+PROGRESS_GAP = 0.1
+NOTES_PER_CALL = 500
+SMALL_CALL = 8000  # bytes; a proxy that refuses so few is broken, which is an outage
+
+
+class _Report(NamedTuple):
+    call: Call
+    batch: list[Completion]
+    notes: dict[ClaimedTask, Note]
+
+
+class Completer:
+    def __init__(
+        self,
+        mailbox: Mailbox,
+        reconnector: Reconnector,
+        on_stored: Callable[[list[Completion], ReportReply], None],
+    ) -> None:
+        self._mailbox = mailbox
+        self._reconnector = reconnector
+        self._on_stored = on_stored
+        self._acks: deque[ClaimedTask] = deque()
+        self._outbox: deque[Completion] = deque()
+        self._notes_lock = threading.RLock()
+        self._notes: dict[ClaimedTask, Note] = {}
+        self._once_noted: dict[ClaimedTask, list[Callable[[], object]]] = {}
+        self._notes_at = 0.0
+        self._report: _Report | None = None
+        """The call that is not answered yet. It is repeated as it is."""
+        self._call_bytes = CALL_BYTES
+        self._left_over = False
+
+    # Any thread.
+
+    def complete(self, completion: Completion) -> bool:
+        """End a job. False if it had been ended before."""
+        task = completion.task
+        if not task.claim.open.pop(task.id, None):
+            return False
+        if completion.outcome is PLAIN_SUCCESS and not task.awaited:
+            self._acks.append(task)
+            if len(self._acks) > 1:
+                return True
+        else:
+            self._outbox.append(completion)
+        self._mailbox.wake()
+        return True
+
+    def complete_and_wait(self, completion: Completion) -> Steps[None]:
+        """Return once it is stored, with the record changes of a success. Raises `LeaseLost`."""
+        task = completion.task
+        if task.writes and completion.outcome["state"] == "succeeded" and not task.awaited:
+            return (yield from self._commit(completion))
+        if not task.awaited:
+            task.awaited = completion, Future()
+            if not self.complete(completion):
+                task.awaited[1].set_exception(task.lease_lost())
+        first, stored = task.awaited
+        was_refused = stored.done() and stored.exception()
+        if (state := first.outcome["state"]) != completion.outcome["state"] and not was_refused:
+            raise AlreadySettled(f"Task {task.id} was settled before, as {state}.")
+        give_up_at = time.monotonic() + task.queue.session.retry_for
+        while not (yield Wait(stored, 0.1)):
+            self._mailbox.wake()
+            if time.monotonic() > give_up_at and not self._reconnector.is_up:
+                raise ServerUnavailable("PocketBase is not answering. The outcome may yet arrive.")
+        stored.result()
+
+    def _commit(self, completion: Completion) -> Steps[None]:
+        """On the caller's thread, since files may take long to send."""
+        task, session = completion.task, completion.task.queue.session
+        call = report.prepare([], [_fenced(completion)], in_batch=True)
+        while True:
+            try:
+                reply = yield from report.commit(
+                    session, call, task.writes.items if task.writes else []
+                )
+                break
+            except Refused:
+                yield from heartbeat.touch(task)  # raises if the fence was the cause
+                raise
+            except ServerUnavailable:
+                if task.claim.options.pulled or not task.is_open:
+                    raise
+                yield Pause(1)  # a handler's work is kept for as long as the outage lasts
+        if task.claim.open.pop(task.id, None):
+            self._mailbox.post(partial(self._confirm, [completion], reply))
+
+    def note(self, task: ClaimedTask, note: Note, then: Callable[[], object] | None = None) -> None:
+        """A newer note replaces one that has not gone yet. With `then`, it goes at once."""
+        with self._notes_lock:
+            first = not self._notes
+            self._notes[task] = self._notes.get(task, Note()) | note
+            if then:
+                self._once_noted.setdefault(task, []).append(then)
+            if urgent := "fallback" in note:
+                self._notes_at = 0
+        if first or urgent:
+            self._mailbox.wake()
+
+    # The control thread: plain successes, which ride with the fetcher's next exchange.
+
+    @property
+    def has_acks(self) -> bool:
+        return bool(self._acks)
+
+    def take_acks(self) -> dict[Claim, list[str]]:
+        by_claim: dict[Claim, list[str]] = {}
+        tasks = [self._acks.popleft() for _ in range(min(len(self._acks), TASKS_PER_CALL))]
+        for claim, some in itertools.groupby(tasks, lambda task: task.claim):
+            by_claim.setdefault(claim, []).extend([task.id for task in some])
+        return by_claim
+
+    # The control thread: all else goes in reports.
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether outcomes are piling up. No more is claimed meanwhile."""
+        return self._left_over or self._report is not None
+
+    def due_at(self, now: float) -> float:
+        if self._report or self._outbox:
+            return 0
+        return self._notes_at if self._notes else math.inf
+
+    def run(self, session: Session, now: float) -> Steps[None]:
+        if not (sent := self._report or self._next_report(now)):
+            return
+        self._report = sent
+        try:
+            reply = yield from report.send(session, sent.call)
+        except (RequestTooLarge, Refused) as error:
+            yield from self._get_around(session, sent, error)
+            return
+        self._report = None
+        self._confirm(sent.batch, reply)
+        self._noted(sent.notes)
+
+    def _next_report(self, now: float) -> _Report | None:
+        batch, size = list[Completion](), 0
+        while self._outbox and len(batch) < OUTCOMES_PER_CALL:
+            if (size := size + _size(self._outbox[0])) > self._call_bytes and batch:
+                break
+            batch.append(self._outbox.popleft())
+        self._left_over = bool(self._outbox) and (
+            size > self._call_bytes or len(batch) == OUTCOMES_PER_CALL
+        )
+        with self._notes_lock:
+            taken = {task: self._notes.pop(task) for task in list(self._notes)[:NOTES_PER_CALL]}
+            self._notes_at = now if self._notes else now + PROGRESS_GAP
+        # Of a job that has ended, only the owner or a failure's status can still show a note.
+        notes = {task: note for task, note in taken.items() if task.is_open or task.details.owner}
+        self._noted({task: note for task, note in taken.items() if task not in notes})
+        return _prepared(batch, notes) if batch or notes else None
+
+    def _noted(self, notes: dict[ClaimedTask, Note]) -> None:
+        for task in notes:
+            if task not in self._notes:
+                for then in self._once_noted.pop(task, ()):
+                    then()
+
+    def _confirm(self, batch: list[Completion], reply: ReportReply) -> None:
+        refused = set(reply.refused)
+        for number, completion in enumerate(batch):
+            task = completion.task
+            task.claim.unlock(1)
+            if number not in refused:
+                _tell_listeners(completion)
+                _answer(
+                    task,
+                    completion.error
+                    if task.awaited and completion is not task.awaited[0]
+                    else None,
+                )
+                continue
+            task.halt(lost := task.lease_lost())
+            if not _answer(task, lost) and task.started < math.inf:
+                task.log_later(logging.WARNING, "its lease was lost, so its outcome was refused")
+                task.queue.listeners.emit("error", lost)
+        self._on_stored(batch, reply)
+
+    def _get_around(self, session: Session, sent: _Report, error: PBQueueError) -> Steps[None]:
+        """Send less at a time, and fail a task whose outcome can never be stored.
+
+        If even a small or an empty report is refused, the fault is the server's, and an outage.
+        """
+        size = sum(map(_size, sent.batch))
+        if isinstance(error, Refused):
+            self._on_stored([], (yield from report.send(session, report.prepare([], []))))
+        elif len(sent.call.fields["params"]) <= SMALL_CALL:
+            raise error
+        self._report = None
+        if sent.notes and sent.batch:
+            self._report = _prepared([], sent.notes)
+            self._outbox.extendleft(reversed(sent.batch))
+        elif len(sent.notes) > 1:
+            half = dict(itertools.islice(sent.notes.items(), len(sent.notes) // 2))
+            self._report = _prepared([], half)
+            with self._notes_lock:
+                for task in sent.notes.keys() - half.keys():
+                    self._notes[task] = sent.notes[task] | self._notes.get(task, Note())
+        elif sent.notes:
+            self._noted(sent.notes)
+        elif len(sent.batch) > 1:
+            half_way = len(sent.batch) // 2
+            self._report = _prepared(sent.batch[:half_way], {})
+            self._outbox.extendleft(reversed(sent.batch[half_way:]))
+            if isinstance(error, RequestTooLarge):
+                self._call_bytes = max(size // 2, SMALL_CALL)
+        else:
+            self._fail(sent.batch[0], error)
+
+    def _fail(self, completion: Completion, error: PBQueueError) -> None:
+        task = completion.task
+        task.queue.listeners.emit("error", error)
+        if (
+            isinstance(completion.error, RequestTooLarge | Refused)
+            and completion.outcome["state"] == "failed"
+        ):
+            task.log_later(logging.ERROR, f"left to stall, since no outcome can be stored: {error}")
+            task.claim.unlock(1)
+            _answer(task, error)
+        else:
+            task.log_later(logging.ERROR, f"failed, since its outcome cannot be stored: {error}")
+            self._outbox.appendleft(Completion(task, outcomes.failed(task, error), None, error))
+
+    def abandon(self, error: BaseException) -> None:
+        """The worker cannot go on."""
+        unsent, self._report = self._report.batch if self._report else [], None
+        while self._outbox:
+            unsent.append(self._outbox.popleft())
+        for completion in unsent:
+            completion.task.claim.unlock(1)
+            _answer(completion.task, error)
+        self._acks.clear()
+        self._left_over = False
+        with self._notes_lock:
+            self._notes.clear()
+            self._once_noted.clear()
+
+
+def _prepared(batch: list[Completion], notes: dict[ClaimedTask, Note]) -> _Report:
+    fenced_notes = [report.fenced(task.id, task.claim.id, note) for task, note in notes.items()]
+    return _Report(report.prepare(fenced_notes, list(map(_fenced, batch))), batch, notes)
+
+
+def _fenced(completion: Completion) -> dict[str, object]:
+    return report.fenced(completion.task.id, completion.task.claim.id, completion.outcome)
+
+
+def _size(completion: Completion) -> int:
+    """About how many bytes it adds to a report."""
+    outcome = completion.outcome
+    return 200 + len(outcome.get("result", "")) + len(outcome.get("reason", ""))
+
+
+def _tell_listeners(completion: Completion) -> None:
+    task, outcome, result, error = completion
+    state = outcome["state"]
+    if (state == "succeeded" or state == "failed") and task.queue.listeners.by_name[state]:
+        event = JobEvent(task.queue.name, task.id, task.attempt, task.task, result, error)
+        task.queue.listeners.emit(state, event)
+
+
+def _answer(task: ClaimedTask, error: BaseException | None) -> bool:
+    """Tell whoever waits for the task's outcome. Returns whether someone does."""
+    if task.awaited and not (stored := task.awaited[1]).done():
+        stored.set_exception(error) if error else stored.set_result(None)
+    return bool(task.awaited)

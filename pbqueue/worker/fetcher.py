@@ -1,0 +1,315 @@
+"""Fetch: claiming tasks for all of a process's queues, one exchange at a time."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol
+
+from pbqueue.engine.claim import (
+    QUEUES_PER_CALL,
+    Ack,
+    ClaimReply,
+    ClaimRequest,
+    Exchange,
+    ExchangeReply,
+)
+from pbqueue.engine.notifications import ALL_QUEUES
+from pbqueue.wire.session import Session
+from pbqueue.wire.steps import Steps
+from pbqueue.worker.buffer import Buffer
+from pbqueue.worker.claims import Claim, ClaimedTask
+from pbqueue.worker.completer import Completer
+from pbqueue.worker.config import Intervals, QueueConfig
+from pbqueue.worker.heartbeat import Heartbeat
+from pbqueue.worker.isolation import Isolation
+from pbqueue.worker.poller import GATHER, Poller
+
+OVERLAP_FROM = 32  # this many new tasks start only once the next exchange is on its way
+LEASE_CHECK_GAP = 1.0  # under a backlog, since the check reads every lock
+
+
+class Consumer(Protocol):
+    """Who empties a buffer: an executor, or a caller who pulls."""
+
+    def wake(self) -> None:
+        """The buffer has tasks, or has news of the server's."""
+
+    def tick(self, now: float) -> float:
+        """Called on the control thread while the buffer holds tasks. Returns when next."""
+
+    def close(self, error: BaseException | None) -> None:
+        """Close the buffer: the worker has let go of it."""
+
+
+class Fetched(NamedTuple):
+    """What an exchange has found out about a queue, for the other roles."""
+
+    queue: QueueConfig
+    reply: ClaimReply
+    was_active: bool
+    lost_race: bool
+    left_slot_free: bool
+    """Whether we ended a task under a limit, and took none of those that wait."""
+
+
+class _Feed:
+    """A buffer, with the rule for filling it and with its consumer."""
+
+    def __init__(self, buffer: Buffer, consumer: Consumer) -> None:
+        self.buffer = buffer
+        self.consumer = consumer
+        self.poller = Poller()
+        self.request_at = 0.0
+        self.served_at = -math.inf
+
+
+class _InFlight(NamedTuple):
+    exchange: Exchange
+    asked_at: float
+    feeds: list[_Feed]
+    acks: dict[Claim, list[str]]
+    active: set[str]
+    """The queues whose counts are known to have changed."""
+
+
+class Fetcher:
+    """Only the active queues cost time in a step, so a process may serve thousands."""
+
+    def __init__(
+        self,
+        worker_id: str,
+        intervals: Intervals,
+        completer: Completer,
+        heartbeat: Heartbeat,
+        on_reply: Callable[[ExchangeReply, list[Fetched], float], None],
+    ) -> None:
+        self._worker_id = worker_id
+        self._intervals = intervals
+        self._completer = completer
+        self._heartbeat = heartbeat
+        self._on_reply = on_reply
+        self._isolation = Isolation(completer, self._release)
+        self._feeds: dict[Buffer, _Feed] = {}
+        self._by_name: dict[str, list[_Feed]] = {}
+        self._active: dict[Buffer, _Feed] = {}
+        self._asleep: dict[Buffer, float] = {}
+        """The others, each with when it must look."""
+        self._incoming: list[tuple[Buffer, list[ClaimedTask]]] = []
+        self._numbers = itertools.count(1)
+        self._in_flight: _InFlight | None = None
+        self._round_trip = 0.0
+        self._sent_at = self._leases_checked_at = -math.inf
+        self._poll_at = math.inf
+
+    @property
+    def buffers(self) -> Iterable[Buffer]:
+        return self._feeds.keys()
+
+    @property
+    def active_buffers(self) -> Iterable[Buffer]:
+        return self._active.keys()
+
+    def add(self, buffer: Buffer, consumer: Consumer) -> None:
+        feed = self._feeds[buffer] = self._active[buffer] = _Feed(buffer, consumer)
+        self._by_name.setdefault(buffer.queue.name, []).append(feed)
+
+    def remove(self, buffer: Buffer) -> Consumer:
+        feed, name = self._feeds.pop(buffer), buffer.queue.name
+        self._active.pop(buffer, None)
+        self._asleep.pop(buffer, None)
+        self._by_name[name].remove(feed)
+        if not self._by_name[name]:
+            del self._by_name[name]
+        return feed.consumer
+
+    def serves(self, queue: str) -> bool:
+        return queue in self._by_name or queue == ALL_QUEUES
+
+    def queues_named(self, name: str) -> list[QueueConfig]:
+        return [feed.buffer.queue for feed in self._named(name)]
+
+    def activate(self, buffer: Buffer) -> None:
+        if self._asleep.pop(buffer, None) is not None:
+            self._active[buffer] = self._feeds[buffer]
+
+    def on_push(self, queue: str, now: float) -> None:
+        for feed in self._named(queue):
+            feed.poller.on_push(now)
+            self.activate(feed.buffer)
+
+    def look(self, queue: str) -> None:
+        """Ask about a queue now, even with no slot free."""
+        for feed in self._named(queue):
+            feed.poller.look()
+            self.activate(feed.buffer)
+
+    def set_rivals(self, rivals: dict[str, int]) -> None:
+        for buffer, feed in self._feeds.items():
+            feed.poller.backoff.set_rivals(rivals.get(buffer.queue.name, 0))
+
+    def is_busy(self, now: float) -> bool:
+        """Whether every queue has had a backlog for so long that pushes are no news."""
+        since = now - self._intervals.busy_after
+        all_active = bool(self._active) and not self._asleep
+        return all_active and all(
+            feed.poller.backlog_since < since for feed in self._active.values()
+        )
+
+    def _named(self, queue: str) -> Iterable[_Feed]:
+        return self._feeds.values() if queue == ALL_QUEUES else self._by_name.get(queue, ())
+
+    # Deciding.
+
+    def tick(self, now: float) -> float:
+        """Give back what is due, and plan each queue's next request. Returns when to tick again."""
+        if now >= self._poll_at:
+            self._poll_at = math.inf
+            self.look(ALL_QUEUES)
+        if now >= min(self._asleep.values(), default=math.inf):
+            for buffer in [buffer for buffer, at in self._asleep.items() if now >= at]:
+                self.activate(buffer)
+        tick_at = self._poll_at
+        for buffer, feed in self._active.items():
+            buffer.reserve_slots(now, self._round_trip, limited=feed.poller.limited)
+            tick_at = min(tick_at, buffer.tick(now), feed.consumer.tick(now))
+        tick_at = min(tick_at, self._isolation.tick(now, self._active))
+        for buffer, feed in list(self._active.items()):
+            wants = bool(self._demand(buffer, now)[0])
+            feed.request_at = feed.poller.due_at(wants=wants, has_plenty=buffer.has_plenty)
+            if buffer.stop_by is not None:
+                feed.request_at = math.inf
+            elif now < feed.request_at and not (buffer.locks or feed.poller.may_have_tasks):
+                del self._active[buffer]
+                self._asleep[buffer] = feed.request_at
+        return min(tick_at, min(self._asleep.values(), default=math.inf))
+
+    def _demand(self, buffer: Buffer, now: float) -> tuple[int, int]:
+        if self._completer.is_behind or now < self._isolation.claims_wait_until(buffer):
+            return 0, 0
+        return buffer.demand()
+
+    def due_at(self, now: float) -> float:
+        if self._in_flight:
+            return 0
+        due_at = min((feed.request_at for feed in self._active.values()), default=math.inf)
+        if not self._completer.has_acks:
+            return due_at
+        more_will_end = any(buffer.has_plenty for buffer in self._active)
+        return min(due_at, self._sent_at + GATHER if more_will_end else 0)
+
+    # The exchange.
+
+    def run(self, session: Session, now: float) -> Steps[None]:
+        sent = self._in_flight = self._in_flight or self._prepare(now)
+        reply = yield from sent.exchange.send(session, self.hand_over if self._incoming else None)
+        self._in_flight = None
+        self._accept(sent, reply, time.monotonic())
+
+    def _prepare(self, now: float) -> _InFlight:
+        acks = self._completer.take_acks()
+        acked = {claim.queue.name for claim in acks}
+        feeds = [
+            feed
+            for buffer, feed in self._active.items()
+            if now >= feed.request_at or (buffer.queue.name in acked and buffer.stop_by is None)
+        ]
+        # Whoever was served longest ago goes first, since a call or the slots may fill up.
+        feeds = sorted(feeds, key=lambda feed: (feed.request_at > now, feed.served_at))[
+            :QUEUES_PER_CALL
+        ]
+        active = acked | {feed.buffer.queue.name for feed in feeds if feed.poller.may_have_tasks}
+        requests = [self._request(feed, now) for feed in feeds]
+        check = now > self._leases_checked_at + LEASE_CHECK_GAP or any(
+            feed.poller.backlog_since == math.inf for feed in feeds
+        )
+        self._sent_at = now
+        self._leases_checked_at = now if check else self._leases_checked_at
+        listed = [Ack(claim.queue.name, claim.id, ids) for claim, ids in acks.items()]
+        exchange = Exchange(
+            self._worker_id, next(self._numbers), listed, requests, check_leases=check
+        )
+        return _InFlight(exchange, now, feeds, acks, active)
+
+    def _request(self, feed: _Feed, now: float) -> ClaimRequest:
+        buffer = feed.buffer
+        feed.poller.on_request(now)
+        feed.request_at = math.inf
+        want, slots = self._demand(buffer, now)
+        shared = buffer.capacity.slots.shared
+        return ClaimRequest(buffer.queue.name, want, slots, buffer.options.lease, shared)
+
+    def _accept(self, sent: _InFlight, reply: ExchangeReply, now: float) -> None:
+        self._round_trip += (min(now - sent.asked_at, 1) - self._round_trip) * 0.2
+        self._poll_at = min(self._poll_at, now + self._intervals.poll)
+        for claim, ids in sent.acks.items():
+            claim.unlock(len(ids))
+        acked = {claim.queue.name for claim in sent.acks}
+        claims, fetched = [], []
+        for feed, request, got in zip(
+            sent.feeds, sent.exchange.requests, reply.claims, strict=True
+        ):
+            buffer, ended_one = feed.buffer, request.queue in acked
+            self._learn(feed, got, reply, sent.asked_at, now)
+            if got.tasks:
+                claim = Claim(
+                    got.claim, buffer.queue, buffer.options, sent.asked_at, now, reply.clock
+                )
+                claims.append(claim)
+                self._admit(feed, claim, claim.fill(got.tasks), now)
+            lost = bool(request.want) and feed.poller.backoff.on_claim(
+                won=bool(got.tasks) or ended_one
+            )
+            slot_free = ended_one and got.limited and not (got.tasks or got.exhausted)
+            was_active = bool(got.tasks) or request.queue in sent.active
+            fetched.append(Fetched(buffer.queue, got, was_active, lost, slot_free))
+        if sum(len(tasks) for _, tasks in self._incoming) < OVERLAP_FROM:
+            self.hand_over()
+        for claim in claims:
+            self._heartbeat.add(claim)
+        self._on_reply(reply, fetched, now)
+
+    def _learn(
+        self, feed: _Feed, got: ClaimReply, reply: ExchangeReply, asked_at: float, now: float
+    ) -> None:
+        buffer, lease_ends_in = feed.buffer, reply.lease_ends_in
+        self.activate(buffer)
+        feed.poller.on_reply(got, now)
+        if lease_ends_in is None or lease_ends_in > 0:
+            feed.poller.look(now + (lease_ends_in or LEASE_CHECK_GAP) + 0.001)
+        if got.paused:
+            buffer.give_back_waiting()
+        elif got.limited:
+            buffer.give_back_prefetched()
+        upkeep_may_find_more = got.upkeep_in <= 0 or reply.reaping or (lease_ends_in or 0) <= 0
+        if got.exhausted and not (got.tasks or upkeep_may_find_more):
+            buffer.mark_empty(asked_at)
+            feed.consumer.wake()
+
+    def _admit(self, feed: _Feed, claim: Claim, tasks: list[ClaimedTask], now: float) -> None:
+        feed.served_at = now
+        feed.buffer.add_claim(claim)
+        self._isolation.admit(feed.buffer, tasks, now)
+
+    def _release(self, buffer: Buffer, tasks: list[ClaimedTask]) -> None:
+        self._incoming.append((buffer, tasks))
+
+    def hand_over(self) -> bool:
+        """Let the claimed tasks start. Returns whether there were any.
+
+        Handlers and this thread share one interpreter lock. So a large claim waits until
+        the next exchange is on its way, and Python and the server then work at the same time.
+        """
+        incoming, self._incoming = self._incoming, []
+        for buffer, tasks in incoming:
+            buffer.waiting.extend(tasks)
+            if feed := self._feeds.get(buffer):
+                feed.consumer.wake()
+            else:
+                buffer.give_back_waiting()
+        return bool(incoming)
+
+    def abandon(self) -> None:
+        """The worker cannot go on."""
+        self._in_flight, self._incoming = None, []
+        self._isolation = Isolation(self._completer, self._release)

@@ -1,0 +1,189 @@
+"""The steps around a handler: decode, call, judge, complete. Both executors share them."""
+
+import logging
+import math
+import random
+import time
+from typing import Any
+
+from pbqueue.errors import Fail, JobTimeout, LeaseLost, PayloadError, Snooze, TaskCancelled
+from pbqueue.wire.steps import Steps
+from pbqueue.worker import outcomes
+from pbqueue.worker.buffer import Buffer
+from pbqueue.worker.claims import ClaimedTask, Completion
+from pbqueue.worker.completer import Completer
+from pbqueue.worker.handler import Handler
+from pbqueue.worker.job import Job
+
+Tasks = list[ClaimedTask]
+"""Those of one call of the handler: one, or a batch."""
+
+
+class Pipeline:
+    def __init__(self, handler: Handler, buffer: Buffer, completer: Completer) -> None:
+        self._handler = handler
+        self._buffer = buffer
+        self._completer = completer
+        self._record_time = buffer.capacity.prefetch.record
+
+    def next_tasks(self) -> Tasks:
+        """Decoded, and ready for the handler. Empty if there are none."""
+        tasks: Tasks = []
+        size, now = self._handler.batch or 1, time.monotonic()
+        if size > 1 and now < self.due_at():
+            return tasks
+        while len(tasks) < size and (task := self._buffer.take(now)):
+            if decode(task, self._completer):
+                tasks.append(task)
+            else:
+                now = time.monotonic()
+        return tasks
+
+    def due_at(self) -> float:
+        """When the tasks that wait may start. A batch that is not full waits for more."""
+        waiting = self._buffer.waiting
+        try:
+            first = waiting[0]
+        except IndexError:
+            return math.inf
+        full = len(waiting) >= (self._handler.batch or 1) or first.runs_alone
+        return 0 if full else first.claim.arrived + self._handler.batch_wait
+
+    def call(self, tasks: Tasks) -> Any:
+        handler = self._handler
+        if handler.batch:
+            jobs: list[list[Job]] = [list(map(Job, tasks))] if handler.takes_job else []
+            return handler.function([task.task for task in tasks], *jobs)
+        if handler.takes_job:
+            return handler.function(tasks[0].task, Job(tasks[0]))
+        return handler.function(tasks[0].task)
+
+    def finish(self, tasks: Tasks, result: Any, error: BaseException | None) -> list[Completion]:
+        """Judge and complete each task. Returns the successes that have records to `commit`."""
+        now = time.monotonic()
+        took = now - tasks[0].started
+        self._record_time(took, now, len(tasks))
+        ends = _per_item(len(tasks), result, error) if self._handler.batch else [(result, error)]
+        to_commit = []
+        for task, end in zip(tasks, ends, strict=False):
+            if took > self._handler.timeout:
+                task.halt(task.timed_out())
+            completion = self._judge(task, *end)
+            if task.writes and completion.outcome["state"] == "succeeded":
+                to_commit.append(completion)
+            else:
+                self._completer.complete(completion)
+        return to_commit
+
+    def _judge(self, task: ClaimedTask, result: Any, error: BaseException | None) -> Completion:
+        if task.stop is not None:
+            return self._judge_stopped(task, task.stop, error)
+        if task.chosen:
+            return task.chosen
+        try:
+            if error is None:
+                return Completion(task, outcomes.succeeded(task, result), result)
+            if isinstance(error, Snooze):
+                return Completion(task, outcomes.released(error.delay))
+        except BaseException as unfit:  # a result or a delay; another run would end the same way
+            return failure(task, unfit, None)
+        if self._is_refused_by_exit(error):
+            return Completion(task, outcomes.given_back(task))
+        return failure(task, error, self.retry_in(task, error))
+
+    def _judge_stopped(
+        self, task: ClaimedTask, why: Exception, error: BaseException | None
+    ) -> Completion:
+        if isinstance(why, TaskCancelled):
+            task.log(logging.INFO, "cancelled")
+            return Completion(
+                task, outcomes.ended(task, "cancelled", "It was cancelled as it ran.")
+            )
+        if not isinstance(why, JobTimeout):
+            return Completion(task, outcomes.given_back(task))
+        if error is not None and error is not why:  # show where it was interrupted
+            why.__traceback__ = error.__traceback__
+        if task.overran:  # which has been told already
+            return Completion(task, outcomes.failed(task, why, self.retry_in(task, why)), None, why)
+        return failure(task, why, self.retry_in(task, why))
+
+    def _is_refused_by_exit(self, error: BaseException) -> bool:
+        """An interpreter that is ending starts no threads, which is no fault of the task's."""
+        stopping = self._buffer.stop_by is not None and isinstance(error, RuntimeError)
+        return stopping and "shutdown" in str(error)
+
+    def retry_in(self, task: ClaimedTask, error: BaseException) -> float | None:
+        retry = None if isinstance(error, Fail) else self._handler.retry
+        return retry.wait(task.attempt, error, random.random()) if retry else None
+
+    def commit(self, to_commit: list[Completion]) -> Steps[None]:
+        for completion in to_commit:
+            task = completion.task
+            try:
+                yield from self._completer.complete_and_wait(completion)
+            except LeaseLost:
+                self._buffer.give_back(task)
+            except Exception as error:
+                self._completer.complete(failure(task, error, self.retry_in(task, error)))
+
+    def abort(self, tasks: Tasks, fault: BaseException) -> None:
+        """One of these steps has raised. No task may be left running for it."""
+        for task in tasks:
+            abort(task, fault, self._completer)
+
+
+def decode(task: ClaimedTask, completer: Completer) -> bool:
+    """A task that does not fit the queue's type fails alone, with its payload kept."""
+    try:
+        task.task = task.claim.queue.codec.decode(task.payload)
+    except BaseException as error:  # the type's own validators may raise anything
+        try:
+            completer.complete(failure(task, error, None))
+        except BaseException as fault:
+            abort(task, fault, completer)
+        return False
+    return True
+
+
+def failure(task: ClaimedTask, error: BaseException, retry_in: float | None) -> Completion:
+    outcome = outcomes.failed(task, error, retry_in)
+    tell_of_failure(task, error, outcome["summary"], retry_in)
+    return Completion(task, outcome, None, error)
+
+
+def tell_of_failure(
+    task: ClaimedTask, error: BaseException, summary: str, retry_in: float | None
+) -> None:
+    trace = None if isinstance(error, Fail | PayloadError) else error
+    if retry_in is None:
+        task.log(logging.ERROR, f"failed: {summary}", trace)
+    else:
+        task.log(logging.WARNING, f"retry in {retry_in:.1f} s: {summary}", trace)
+    task.queue.listeners.emit("error", error)
+
+
+def abort(task: ClaimedTask, fault: BaseException, completer: Completer) -> None:
+    """It relies on as little as it can."""
+    reason = (
+        f"{type(fault).__name__} was raised while pbqueue was ending the job. See the worker's log."
+    )
+    outcome = outcomes.ended(task, "failed", reason) | {"summary": reason, "attempts": task.attempt}
+    if completer.complete(Completion(task, outcome, None, fault)):
+        task.queue.listeners.defer(lambda: task.log(logging.ERROR, f"failed: {reason}", fault))
+        task.queue.listeners.emit("error", fault)
+
+
+def _per_item(
+    count: int, results: Any, error: BaseException | None
+) -> list[tuple[Any, BaseException | None]]:
+    if error is not None or results is None:
+        return [(None, error)] * count
+    if not isinstance(results, list | tuple) or len(results) != count:
+        wrong = Fail(f"A batch handler must return None, or a list with {count} outcomes.")
+        return [(None, wrong)] * count
+    ends = (Fail(one.__name__) if _is_error_class(one) else one for one in results)
+    return [(None, one) if isinstance(one, BaseException) else (one, None) for one in ends]
+
+
+def _is_error_class(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, BaseException)

@@ -1,0 +1,84 @@
+"""Running a sync handler, on threads."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+import time
+from typing import Any
+
+from pbqueue.wire.drivers import run
+from pbqueue.wire.process import start_thread
+from pbqueue.worker.config import QueueConfig
+from pbqueue.worker.executor import TIME_SLICE, Executor, current
+from pbqueue.worker.handler import Handler
+from pbqueue.worker.pipeline import Tasks
+from pbqueue.worker.slots import Slots
+
+
+class ThreadExecutor(Executor):
+    def __init__(
+        self, queue: QueueConfig, handler: Handler, slots: Slots, concurrency: int
+    ) -> None:
+        super().__init__(queue, handler, slots, concurrency)
+        self._asleep: list[threading.Lock] = []
+        """Releasing one has its thread run again, unless it is among the dismissed."""
+        self._dismissed: list[threading.Lock] = []
+        self._closed = False
+
+    def _start_runner(self) -> None:
+        with self._lock:
+            if self._asleep:
+                self._asleep.pop().release()
+                return
+        start_thread(self.buffer.queue.name, self._live)
+
+    def _live(self) -> None:
+        current.set(self)
+        alarm = threading.Lock()
+        alarm.acquire()
+        while True:
+            self._run()
+            with self._lock:
+                if not (closed := self._closed):
+                    self._asleep.append(alarm)
+            self._runner_ended()
+            if closed:
+                return
+            alarm.acquire()
+            if alarm in self._dismissed:
+                return
+
+    def _run(self) -> None:
+        self._runner_began()
+        began = None
+        while tasks := self._next():
+            try:
+                self._handle(tasks)
+            except BaseException as fault:
+                self._pipeline.abort(tasks, fault)
+            began = began or tasks[0].started
+            if self._slots.waiting and time.monotonic() > began + TIME_SLICE:
+                return
+
+    def _handle(self, tasks: Tasks) -> None:
+        result = error = None
+        try:
+            result = contextvars.copy_context().run(self._pipeline.call, tasks)
+            if result is not None and inspect.isawaitable(result):  # as from a lambda
+                result = asyncio.run(_awaited(result))
+        except BaseException as raised:
+            error = raised
+        if to_commit := self._pipeline.finish(tasks, result, error):
+            run(self._pipeline.commit(to_commit))
+
+    def close(self, error: BaseException | None) -> None:
+        super().close(error)
+        with self._lock:
+            self._closed, self._dismissed, self._asleep = True, self._asleep, []
+        for alarm in self._dismissed:
+            alarm.release()
+
+
+async def _awaited(awaitable: Any) -> Any:
+    return await awaitable
