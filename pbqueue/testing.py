@@ -34,14 +34,15 @@ def pbqueue_connection(
     from pbqueue.client.connection import default_connection
     from pbqueue.engine.install import live
     from pbqueue.wire.drivers import run
-    from pbqueue.worker import consumer, control, lifecycle
+    from pbqueue.worker import consumer, control, lifecycle, registry
 
     for name, value in pbqueue_server.environment.items():
         monkeypatch.setenv(name, value)
     connection = default_connection()
     run(live.empty(connection.session))
     earlier = lifecycle.running()
-    yield connection
+    with registry.scope():
+        yield connection
     run(lifecycle.close([one for one in lifecycle.running() if one not in earlier], grace=0))
     consumer.close_all()
     control.dismiss_idle()

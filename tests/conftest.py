@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from pbqueue import LocalServer, Queue
 from support import Api, Programs, Proxy
+from support.releases import FORMAT_1, unpack
 
 settings.register_profile(
     "seeded",
@@ -65,3 +66,12 @@ def proxy(server):
 def programs(tmp_path):
     with Programs(tmp_path) as programs:
         yield programs
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """The folder of the first release's code and docs."""
+    try:
+        return unpack(FORMAT_1, tmp_path_factory.mktemp("released"))
+    except LookupError as error:
+        pytest.skip(str(error))

@@ -10,6 +10,8 @@ import pbqueue
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+RELEASED_PAGES = """README browsers connecting dashboard dependencies limits on-call pulling pushing
+    records results schedules schema testing topics worker-command workers"""
 BLOCK = re.compile(r"(<!-- not run -->\n)?```python\n(.*?)```", re.S)
 
 
@@ -18,14 +20,23 @@ def pages(wanted):
     return pytest.mark.parametrize("page", found, ids=[page.stem for page in found])
 
 
+def run_examples(text, server, programs):
+    blocks = BLOCK.findall(text)
+    assert [compile(source, "page", "exec") for _, source in blocks]
+    script = programs.write("page.py", "\n".join(code for skip, code in blocks if not skip))
+    process = programs.start(script, env=server.environment)
+    assert process.wait(90) == 0, process.output()
+
+
 @pages("```python")
 def test_examples_run(page, own_server, programs):
-    blocks = BLOCK.findall(page.read_text())
-    for _, source in blocks:
-        compile(source, page.name, "exec")
-    script = programs.write("page.py", "\n".join(code for skip, code in blocks if not skip))
-    process = programs.start(script, env=own_server.environment)
-    assert process.wait(90) == 0, process.output()
+    run_examples(page.read_text(), own_server, programs)
+
+
+@pytest.mark.parametrize("name", RELEASED_PAGES.split())
+def test_the_examples_of_the_first_release_still_run(name, released, own_server, programs):
+    (page,) = released.rglob(f"{name}.md")
+    run_examples(page.read_text(), own_server, programs)
 
 
 @pages("](")

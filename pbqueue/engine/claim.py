@@ -20,7 +20,11 @@ class Ack(NamedTuple):
 
     queue: str
     claim: str
-    tasks: list[str]
+    first: int
+    last: int
+    """The rows of the claim's locks."""
+    tasks: list[str] | None
+    """None for all of them."""
 
 
 class ClaimRequest(NamedTuple):
@@ -51,8 +55,11 @@ class ClaimReply(NamedTuple):
     """What one request got. Times are seconds from now."""
 
     claim: str
+    first_lock: int
     tasks: list[list[Any]]
     """Each is [id, payload], or [id, payload, details]."""
+    size: int
+    """About their bytes."""
     paused: bool
     limited: bool
     exhausted: bool
@@ -104,23 +111,20 @@ class Exchange:
         return self.read((yield from calls.make(session, self.call, on_sent)))
 
     def read(self, text: str) -> ExchangeReply:
-        head, *lines = (from_json(line, cache_strings=False) for line in text.split("\n"))
+        first, *lines = text.split("\n")
+        head = from_json(first)
         clock = head["clock"]
         return ExchangeReply(
             clock,
             _until(head["upkeep_at"], clock),
             _until(head["lease_ends"], clock) if self._check_leases else None,
             bool(head["reaping"]),
-            [
-                _claim_reply(f"{self.call.id}{number}", queue, tasks, clock)
-                for number, (queue, tasks) in enumerate(lines)
-            ],
+            [_claim_reply(f"{self.call.id}{n}", line, clock) for n, line in enumerate(lines)],
         )
 
 
-def _claim_reply(
-    claim: str, queue: dict[str, Any], tasks: list[list[Any]], clock: float
-) -> ClaimReply:
+def _claim_reply(claim: str, line: str, clock: float) -> ClaimReply:
+    queue, tasks = from_json(line, cache_strings="keys")
     allowed, paused = queue["allowed"], queue["paused_until"] > clock
     throttled_for = queue["paused_until"] - clock if paused else None
     if queue["bucket"] and not paused:
@@ -129,7 +133,9 @@ def _claim_reply(
             throttled_for = (max(1, burst / 2) - left) / refill
     return ClaimReply(
         claim,
+        queue["first_lock"],
         tasks,
+        len(line),
         paused,
         limited=allowed is not None,
         exhausted=not queue["more"] or (allowed is not None and len(tasks) >= allowed),

@@ -7,10 +7,12 @@ import inspect
 import math
 import threading
 import time
+from types import CoroutineType
 from typing import Any
 
 from pbqueue.wire.drivers import arun
 from pbqueue.wire.process import PerProcess, start_thread
+from pbqueue.worker.claims import Completion
 from pbqueue.worker.config import QueueConfig
 from pbqueue.worker.executor import TIME_SLICE, Executor, current
 from pbqueue.worker.handler import Handler
@@ -57,19 +59,25 @@ class AsyncExecutor(Executor):
 
     async def _run(self) -> None:
         """A task for each job would cost more than a fast handler does."""
-        runner, began = asyncio.current_task(), time.monotonic()
-        assert runner
+        runner, began = _Runner(self._loop), time.monotonic()
         self._runner_began()
         self.wake()
         try:
             while tasks := self._next():
+                result = error = None
+                runner.begin(tasks, self._handler.timeout)
                 try:
-                    await self._handle(runner, tasks)
-                except BaseException as fault:
+                    result = self._pipeline.call(tasks)
+                    if type(result) is CoroutineType or inspect.isawaitable(result):
+                        result = await result
+                except BaseException as raised:
                     if self._loop.is_closed():  # the coroutine is being collected
                         raise
-                    self._pipeline.abort(tasks, fault)
-                if runner.cancelling() or contextvars.copy_context() != self._context:
+                    error = raised
+                runner.end()
+                if to_commit := self._finish(tasks, result, error):
+                    await self._commit(tasks, to_commit)
+                if runner.task.cancelling() or contextvars.copy_context() != self._context:
                     return  # the next job gets a clean runner
                 if self._slots.waiting and time.monotonic() > began + TIME_SLICE:
                     return
@@ -88,47 +96,23 @@ class AsyncExecutor(Executor):
     def _begin_slice(self) -> None:
         self._yielding, self._slice_ends = False, time.monotonic() + TIME_SLICE
 
-    async def _handle(self, runner: asyncio.Task[None], tasks: Tasks) -> None:
-        result = timer = None
-        error: BaseException | None = None
-        calling = True
-
-        def cancel() -> None:
-            if calling and all(task.stop for task in tasks):
-                runner.cancel()
-
-        def interrupt() -> None:
-            with contextlib.suppress(RuntimeError):  # the loop has ended
-                self._loop.call_soon_threadsafe(cancel)
-
-        for task in tasks:
-            task.interrupt = interrupt
-            if task.stop:  # it was halted just after it was taken
-                interrupt()
-        if self._handler.timeout < math.inf:
-            timer = self._loop.call_later(self._handler.timeout, _time_out, tasks)
+    def _finish(self, tasks: Tasks, result: Any, error: BaseException | None) -> list[Completion]:
         try:
-            result = self._pipeline.call(tasks)
-            if inspect.isawaitable(result):
-                result = await result
-        except BaseException as raised:
+            if error is not None and isinstance(error, asyncio.CancelledError):
+                self._give_up_if_loop_ends(tasks)
+            return self._pipeline.finish(tasks, result, error)
+        except BaseException as fault:
+            self._pipeline.abort(tasks, fault)
+            return []
+
+    async def _commit(self, tasks: Tasks, to_commit: list[Completion]) -> None:
+        try:
+            await arun(self._pipeline.commit(to_commit))
+        except BaseException as fault:
             if self._loop.is_closed():
                 raise
-            error = raised
-        finally:
-            calling = False
-            for task in tasks:
-                task.interrupt = None
-            if timer:
-                timer.cancel()
-        if isinstance(error, asyncio.CancelledError):
             self._give_up_if_loop_ends(tasks)
-        if to_commit := self._pipeline.finish(tasks, result, error):
-            try:
-                await arun(self._pipeline.commit(to_commit))
-            except asyncio.CancelledError:
-                self._give_up_if_loop_ends(tasks)
-                raise
+            self._pipeline.abort(tasks, fault)
 
     def _give_up_if_loop_ends(self, tasks: Tasks) -> None:
         """A loop that ends cancels all of its tasks, which is no failure of the handler's."""
@@ -148,6 +132,40 @@ class AsyncExecutor(Executor):
         with contextlib.suppress(RuntimeError):  # the loop has ended
             self._loop.call_soon_threadsafe(lambda: self._canary and self._canary.cancel())
         super().close(error)
+
+
+class _Runner:
+    """The asyncio task that calls the handler, and what cancels it when its job must stop."""
+
+    def __init__(self, loop: Loop) -> None:
+        task = asyncio.current_task()
+        assert task
+        self.task = task
+        self._loop = loop
+        self._calling: Tasks = []
+        self._timer: asyncio.TimerHandle | None = None
+
+    def begin(self, tasks: Tasks, timeout: float) -> None:
+        self._calling = tasks
+        for task in tasks:
+            task.interrupt = self._interrupt
+            if task.stop:  # it was halted just after it was taken
+                self._interrupt()
+        if timeout < math.inf:
+            self._timer = self._loop.call_later(timeout, _time_out, tasks)
+
+    def end(self) -> None:
+        self._calling = []
+        if self._timer:
+            self._timer.cancel()
+
+    def _interrupt(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has ended
+            self._loop.call_soon_threadsafe(self._cancel)
+
+    def _cancel(self) -> None:
+        if self._calling and all(task.stop for task in self._calling):
+            self.task.cancel()
 
 
 def _time_out(tasks: Tasks) -> None:

@@ -60,6 +60,8 @@ class Buffer:
         self._wake = wake
         self._claims: dict[str, Claim] = {}
         self._extra = 0
+        self._low_water = -1
+        """With no more than this many waiting, it is time to claim again."""
         self._is_closed = False
 
     # The consumer's side.
@@ -71,7 +73,7 @@ class Buffer:
                 task = self.waiting.popleft()
             except IndexError:
                 return None
-            if len(self.waiting) == self._extra // 2 and self._extra:
+            if len(self.waiting) == self._low_water:
                 self._wake(self)
             if task.stop or now > task.claim.good_until or self.stop_by is not None:
                 self.give_back(task)
@@ -132,7 +134,7 @@ class Buffer:
 
     @property
     def has_plenty(self) -> bool:
-        return len(self.waiting) > self._extra // 2 > 0
+        return len(self.waiting) > self._low_water > 0
 
     def add_claim(self, claim: Claim) -> None:
         self._claims[claim.id] = claim
@@ -148,6 +150,7 @@ class Buffer:
         crowded = sum([claim.size for claim in list(self._claims.values())]) > PREFETCH_BYTES
         ahead = not (limited or crowded or self.options.max_stalls == 1 or self.stop_by)
         self._extra = prefetch.extra(now) if ahead else 0
+        self._low_water = self._extra // 2 if self._extra else -1
         slots.reserve(self, 0 if self._extra else min(concurrency, math.ceil(self.count / batch)))
 
     def demand(self) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from pbqueue.engine.claim import Details
+from pbqueue.engine.claim import Ack, ClaimReply, Details
 from pbqueue.engine.report import Outcome
 from pbqueue.errors import JobTimeout, LeaseLost
 from pbqueue.wire.records import Writes
@@ -36,16 +36,23 @@ class Claim:
         self.size = 0
         self.open: dict[str, ClaimedTask] = {}
         """Those with no outcome yet. Whoever pops one from here completes it."""
+        self.succeeded: list[str] = []
+        """The ids of the plain successes that no exchange has taken yet."""
         self.locks = 0
         """How many have no outcome stored on the server."""
+        self._rows = 0, 0
         self.renewed(asked_at)
 
-    def fill(self, rows: list[list[Any]]) -> list["ClaimedTask"]:
-        tasks = [ClaimedTask(self, *row) for row in rows]
+    def fill(self, reply: ClaimReply) -> list["ClaimedTask"]:
+        tasks = [ClaimedTask(self, *row) for row in reply.tasks]
         self.open = {task.id: task for task in tasks}
-        self.locks = len(tasks)
-        self.size = sum([len(task.payload) for task in tasks])
+        self.locks, self.size = len(tasks), reply.size
+        self._rows = reply.first_lock, reply.first_lock + len(tasks) - 1
         return tasks
+
+    def ack(self, ids: list[str]) -> Ack:
+        first, last = self._rows
+        return Ack(self.queue.name, self.id, first, last, None if len(ids) > last - first else ids)
 
     def renewed(self, asked_at: float) -> None:
         """Counting from when we asked errs on the safe side of the server's clock."""

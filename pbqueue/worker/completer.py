@@ -47,7 +47,8 @@ class Completer:
         self._mailbox = mailbox
         self._reconnector = reconnector
         self._on_stored = on_stored
-        self._acks: deque[ClaimedTask] = deque()
+        self._acks: dict[Claim, None] = {}
+        """The claims that have plain successes."""
         self._outbox: deque[Completion] = deque()
         self._notes_lock = threading.RLock()
         self._notes: dict[ClaimedTask, Note] = {}
@@ -63,15 +64,23 @@ class Completer:
     def complete(self, completion: Completion) -> bool:
         """End a job. False if it had been ended before."""
         task = completion.task
+        if completion.outcome is PLAIN_SUCCESS and not task.awaited:
+            return self.acknowledge(task)
         if not task.claim.open.pop(task.id, None):
             return False
-        if completion.outcome is PLAIN_SUCCESS and not task.awaited:
-            self._acks.append(task)
-            if len(self._acks) > 1:
-                return True
-        else:
-            self._outbox.append(completion)
+        self._outbox.append(completion)
         self._mailbox.wake()
+        return True
+
+    def acknowledge(self, task: ClaimedTask) -> bool:
+        """`complete`, for a plain success."""
+        claim = task.claim
+        if not claim.open.pop(task.id, None):
+            return False
+        claim.succeeded.append(task.id)
+        if claim not in self._acks:
+            self._acks[claim] = None
+            self._mailbox.wake()
         return True
 
     def complete_and_wait(self, completion: Completion) -> Steps[None]:
@@ -133,10 +142,12 @@ class Completer:
         return bool(self._acks)
 
     def take_acks(self) -> dict[Claim, list[str]]:
-        by_claim: dict[Claim, list[str]] = {}
-        tasks = [self._acks.popleft() for _ in range(min(len(self._acks), TASKS_PER_CALL))]
-        for claim, some in itertools.groupby(tasks, lambda task: task.claim):
-            by_claim.setdefault(claim, []).extend([task.id for task in some])
+        by_claim = {}
+        for claim in list(self._acks)[:TASKS_PER_CALL]:
+            del self._acks[claim]
+            if ids := claim.succeeded[:]:
+                by_claim[claim] = ids
+                del claim.succeeded[: len(ids)]
         return by_claim
 
     # The control thread: all else goes in reports.

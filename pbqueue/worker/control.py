@@ -76,7 +76,7 @@ class ControlLoop:
         self._maintainer = Maintainer(
             worker_id, intervals, reconnector, self._on_registered, self._notify
         )
-        self._scheduler = Scheduler(self._notify)
+        self._scheduler = Scheduler(self._notify, self._maintainer.sweep_now)
         self._notifier = Notifier(intervals.stats)
         self._roles: list[Role] = [
             self.completer,
@@ -330,7 +330,6 @@ class ControlLoop:
     def _end(self) -> bool:
         self._stream.leave(self)
         self._heartbeat.stop()
-        self._reconnector.reset()
         _running.get().discard(self)
         if not (ended := self._mailbox.close()):
             _running.get().add(self)

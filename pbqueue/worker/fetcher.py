@@ -8,7 +8,6 @@ from typing import NamedTuple, Protocol
 
 from pbqueue.engine.claim import (
     QUEUES_PER_CALL,
-    Ack,
     ClaimReply,
     ClaimRequest,
     Exchange,
@@ -225,7 +224,7 @@ class Fetcher:
         )
         self._sent_at = now
         self._leases_checked_at = now if check else self._leases_checked_at
-        listed = [Ack(claim.queue.name, claim.id, ids) for claim, ids in acks.items()]
+        listed = [claim.ack(ids) for claim, ids in acks.items()]
         exchange = Exchange(
             self._worker_id, next(self._numbers), listed, requests, check_leases=check
         )
@@ -256,7 +255,7 @@ class Fetcher:
                     got.claim, buffer.queue, buffer.options, sent.asked_at, now, reply.clock
                 )
                 claims.append(claim)
-                self._admit(feed, claim, claim.fill(got.tasks), now)
+                self._admit(feed, claim, claim.fill(got), now)
             lost = bool(request.want) and feed.poller.backoff.on_claim(
                 won=bool(got.tasks) or ended_one
             )

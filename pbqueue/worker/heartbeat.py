@@ -67,7 +67,7 @@ class Heartbeat:
 
     def stop(self) -> None:
         with self._changed:
-            self._thread, self._alarm = None, math.inf
+            self._thread, self._alarm, self._claims = None, math.inf, []
             self._changed.notify_all()
 
     def _prune(self, now: float) -> None:
@@ -102,6 +102,8 @@ class Heartbeat:
         except BaseException as error:
             self.stop()
             self._on_error(error)
+        finally:
+            self._reconnector.forget(self)
 
     def _await_renewal(self) -> bool:
         with self._changed:

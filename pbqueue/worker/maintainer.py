@@ -69,6 +69,9 @@ class Maintainer:
     def help_with_backlog(self, at: float) -> None:
         self._backlog_at = min(self._backlog_at, at)
 
+    def sweep_now(self) -> None:
+        self._sweep_at = self._next_round_at = 0
+
     def sweep_after(self, ttl: float, now: float) -> None:
         self._sweep_at = min(self._sweep_at, max(now + ttl, self._earliest_sweep(ttl)))
 

@@ -15,15 +15,20 @@ PLAIN_SUCCESS = Outcome(state="succeeded", drop=True)
 """A success that takes no more than deleting the task, which the next exchange does."""
 
 
-def succeeded(task: ClaimedTask, result: Any) -> Outcome:
-    """Raises `PayloadError` if the result is wanted and cannot be stored."""
+def is_plain(task: ClaimedTask) -> bool:
     queue, details = task.claim.queue, task.details
-    if not (
+    return not (
         queue.keeps_results
         or queue.listeners.by_name["succeeded"]
         or (details is not NO_DETAILS and (details.keep or details.group or details.owner))
-    ):
+    )
+
+
+def succeeded(task: ClaimedTask, result: Any) -> Outcome:
+    """Raises `PayloadError` if the result is wanted and cannot be stored."""
+    if is_plain(task):
         return PLAIN_SUCCESS
+    queue, details = task.queue, task.details
     kept = queue.keeps_results or bool(details.keep)
     outcome = Outcome(state="succeeded", attempts=task.attempt, wait=queue.result_ttl)
     if kept or details.owner:

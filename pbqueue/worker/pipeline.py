@@ -24,19 +24,19 @@ class Pipeline:
         self._handler = handler
         self._buffer = buffer
         self._completer = completer
+        self._size = handler.batch or 1
         self._record_time = buffer.capacity.prefetch.record
 
     def next_tasks(self) -> Tasks:
         """Decoded, and ready for the handler. Empty if there are none."""
         tasks: Tasks = []
-        size, now = self._handler.batch or 1, time.monotonic()
-        if size > 1 and now < self.due_at():
+        if self._size > 1 and time.monotonic() < self.due_at():
             return tasks
-        while len(tasks) < size and (task := self._buffer.take(now)):
+        while task := self._buffer.take(time.monotonic()):
             if decode(task, self._completer):
                 tasks.append(task)
-            else:
-                now = time.monotonic()
+                if len(tasks) == self._size:
+                    break
         return tasks
 
     def due_at(self) -> float:
@@ -46,7 +46,7 @@ class Pipeline:
             first = waiting[0]
         except IndexError:
             return math.inf
-        full = len(waiting) >= (self._handler.batch or 1) or first.runs_alone
+        full = len(waiting) >= self._size or first.runs_alone
         return 0 if full else first.claim.arrived + self._handler.batch_wait
 
     def call(self, tasks: Tasks) -> Any:
@@ -63,17 +63,26 @@ class Pipeline:
         now = time.monotonic()
         took = now - tasks[0].started
         self._record_time(took, now, len(tasks))
-        ends = _per_item(len(tasks), result, error) if self._handler.batch else [(result, error)]
-        to_commit = []
-        for task, end in zip(tasks, ends, strict=False):
-            if took > self._handler.timeout:
+        if took > self._handler.timeout:
+            for task in tasks:
                 task.halt(task.timed_out())
-            completion = self._judge(task, *end)
-            if task.writes and completion.outcome["state"] == "succeeded":
-                to_commit.append(completion)
-            else:
-                self._completer.complete(completion)
-        return to_commit
+        if not self._handler.batch:
+            return self._finish_one(tasks[0], result, error)
+        ends = zip(tasks, _per_item(len(tasks), result, error), strict=True)
+        return [one for task, end in ends for one in self._finish_one(task, *end)]
+
+    def _finish_one(
+        self, task: ClaimedTask, result: Any, error: BaseException | None
+    ) -> list[Completion]:
+        untouched = task.stop is None and task.chosen is None and task.writes is None
+        if error is None and untouched and outcomes.is_plain(task):
+            self._completer.acknowledge(task)
+            return []
+        completion = self._judge(task, result, error)
+        if task.writes and completion.outcome["state"] == "succeeded":
+            return [completion]
+        self._completer.complete(completion)
+        return []
 
     def _judge(self, task: ClaimedTask, result: Any, error: BaseException | None) -> Completion:
         if task.stop is not None:

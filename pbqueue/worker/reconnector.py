@@ -105,7 +105,7 @@ class Reconnector:
                 if self._failing.pop(role, None) and self.is_up:
                     self._on_change(None)
 
-    def reset(self) -> None:
-        """The worker has stopped, so an outage is no longer its concern."""
+    def forget(self, role: Role) -> None:
+        """It has stopped, so its troubles are over."""
         with self._lock:
-            self._failing.clear()
+            self._failing.pop(role, None)

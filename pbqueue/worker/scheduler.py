@@ -17,9 +17,14 @@ CLOCK_JUMP = 2.0
 class Scheduler:
     """It keeps the server's time, and each queue's next schedules as last listed."""
 
-    def __init__(self, on_step: Callable[[Notifications, list[str]], None]) -> None:
+    def __init__(
+        self,
+        on_step: Callable[[Notifications, list[str]], None],
+        on_clock_set_back: Callable[[], None],
+    ) -> None:
         """`on_step` also gets the queue whose schedules have changed."""
         self._on_step = on_step
+        self._on_clock_set_back = on_clock_set_back
         self._unsaved: dict[QueueConfig, None] = {}
         self._upcoming: dict[str, list[StoredSchedule]] = {}
         self._due_at: dict[str, float] = {}
@@ -40,6 +45,7 @@ class Scheduler:
         """A clock that is set back may have left any schedule waiting for a far-off tick."""
         if self._clock_offset is not None and clock - now < self._clock_offset - CLOCK_JUMP:
             self._audited, self._audit_after = False, None
+            self._on_clock_set_back()
         self._clock_offset = clock - now
 
     def set_next(self, queue: str, first: StoredSchedule | None, clock: float) -> None:

@@ -200,10 +200,12 @@ def test_consume_with_no_time_to_wait_sees_what_its_own_loop_pushed(queue):
 
 
 def test_consume_with_no_time_to_wait_follows_groups_and_chains(queue):
-    queue.push_many(range(3), group="g")
-    parent = queue.push(3, keep=True)
-    queue.push(4, after=[parent])
-    assert sorted(job.task for job in queue.consume(timeout=0)) == list(range(5))
+    other = Queue("other", connection=queue.connection)
+    queue.push_many(range(20), group="g")
+    parent = queue.push(20, keep=True)
+    for number in range(21, 40):
+        parent = (queue, other)[number % 2].push(number, after=[parent], keep=True)
+    assert sorted(job.task for job in pbqueue.consume(queue, other, timeout=0)) == list(range(40))
 
 
 @pytest.mark.parametrize("by", ["break", "error"])

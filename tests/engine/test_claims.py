@@ -231,3 +231,35 @@ def test_retention_is_on_the_row_so_that_anyone_may_sweep(engine):
         engine.settle(job, state, wait=wait)
     engine.sweep()
     assert engine.states(*tasks) == [None, "failed", None, "succeeded"]
+
+
+def test_a_task_that_never_started_returns_its_token_unless_the_bucket_would_have_overflowed(
+    engine, api
+):
+    def give_back(job, unstarted=True):
+        engine.settle(job, "ready", unstarted=unstarted)
+        return engine.claim()
+
+    engine.push_all(range(5))
+    engine.command("configure", rate="1/d", refill=1 / 10_000, burst=1)
+    (first,) = give_back(*engine.claim())
+    api.sql("UPDATE _queue_settings SET empty_at = empty_at - 10000")
+    api.sql(f"UPDATE queue_locks SET created = '{LONG_AGO}'")
+    (second,) = engine.claim()
+    assert give_back(first) == give_back(second, unstarted=False) == []
+
+
+def test_shared_slots_are_filled_once_by_all_queues_together(engine):
+    for queue in "abc":
+        engine.push_all(range(2), queue=queue)
+    jobs = engine.exchange(*(engine.request(3, queue=queue, shared=True) for queue in "abc"))
+    assert [job.queue for job in jobs] == ["a", "a", "b"]
+
+
+def test_a_lease_from_a_clock_that_was_ahead_is_cut_to_its_length(engine, api):
+    engine.push()
+    engine.claim(lease=30)
+    api.sql("UPDATE queue_locks SET expires = '2999-01-01 00:00:00.000Z'")
+    engine.sweep()
+    lease_ends = datetime.fromisoformat(api.records("queue_locks")[0]["expires"])
+    assert lease_ends <= datetime.now(UTC) + timedelta(seconds=30)

@@ -6,6 +6,8 @@ statement of the engine.
 
 import re
 
+import pytest
+
 from pbqueue.engine.install import build
 from support import until
 from support.engine import Engine
@@ -36,12 +38,14 @@ FROM_THE_FRONT = {
 }
 
 
+def stand_alone(statement):
+    """Like a field of the row, a function's result tells the planner nothing."""
+    return re.sub(r"\b(NEW|OLD)\.\w+", "lower('1')", re.sub(r"RAISE\(.*?\)", "NULL", statement))
+
+
 def statements():
     for trigger in build.current().triggers:
-        for statement in trigger.statements:
-            # Like a field of the row, a function's result tells the planner nothing.
-            plain = re.sub(r"RAISE\(.*?\)", "NULL", statement)
-            yield trigger.name, re.sub(r"\b(NEW|OLD)\.\w+", "lower('1')", plain)
+        yield from ((trigger.name, stand_alone(text)) for text in trigger.statements)
     yield "view", "SELECT * FROM queue_stats"
     yield "view", "SELECT * FROM queue_stats WHERE id = 'jobs'"
 
@@ -93,3 +97,39 @@ def test_no_statement_scans_a_big_table_whatever_the_statistics_say(own_server, 
         """
     )
     assert after_a_restart() == without_statistics
+
+
+@pytest.mark.parametrize(
+    ("calls", "most"), [("pushes", 1000), ("exchanges", 4400), ("reports", 4000)]
+)
+def test_a_hot_call_stays_within_its_budget(api, calls, most):
+    """PocketBase compiles all that a call can reach, which is most of a lone call's cost."""
+    steps = 0
+    for trigger in reachable(f"queue_{calls}", "INSERT"):
+        for statement in map(stand_alone, trigger.statements):
+            addresses = [row[0] for row in api.sql(f"EXPLAIN {statement}")]
+            steps += [*addresses, "0"].index("0", 1)  # the programs of triggers follow
+    assert most * 0.8 < steps <= most
+
+
+def reachable(collection, action):
+    found, events = [], [(collection, action, "")]
+    for table, done, assignments in events:
+        for trigger in build.current().triggers:
+            _, kind, *columns = trigger.event.split()[:-2]
+            is_set = not columns or re.search(rf"\b{columns[-1]} = ", assignments)
+            if (trigger.collection, kind) == (table, done) and is_set and trigger not in found:
+                found.append(trigger)
+                events += [event for text in trigger.statements for event in events_of(text)]
+    return found
+
+
+def events_of(statement):
+    if written := re.match(r"(INSERT|REPLACE|UPDATE|DELETE) (?:INTO |FROM )?(\w+)", statement):
+        action, assignments = (
+            written[1].replace("REPLACE", "INSERT"),
+            statement.partition(" SET ")[2],
+        )
+        yield written[2], action, assignments.rpartition(" WHERE ")[0]
+        if "DO UPDATE" in statement:
+            yield written[2], "UPDATE", assignments

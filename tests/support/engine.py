@@ -46,7 +46,7 @@ class Engine:
         return ClaimRequest(queue or self.queue, want, slots or want, lease, shared)
 
     def prepare_exchange(self, *requests, done=(), worker="worker", room=1000):
-        acks = [Ack(job.queue, job.claim, [job.id]) for job in done]
+        acks = [Ack(job.queue, job.claim, 0, 2**53, [job.id]) for job in done]
         return Exchange(worker, next(_SEQUENCE), acks, list(requests), room=room)
 
     def exchange(self, *requests, **more):

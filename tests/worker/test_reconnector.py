@@ -84,12 +84,13 @@ def test_a_worker_that_is_cut_off_backs_off(far_queue, queue, proxy, gate, fault
     ref = queue.push(1, keep=True)
     far_queue.process()(gate.handler)
     gate.holds(1)
-    cut_off(proxy, fault)
-    proxy.requests.clear()
-    start = time.monotonic()
+    tries = []
+    proxy.rule = lambda line, body: (
+        (b"succeeded" in body and tries.append(time.monotonic())) or fault
+    )
     gate.open()
-    until(lambda: proxy.count("queue_reports") >= 5 or proxy.count("queue_exchanges") >= 5)
-    assert time.monotonic() - start > 0.25
+    until(lambda: len(tries) >= 5)
+    assert tries[4] - tries[0] > 0.25
     restore(proxy)
     assert ref.result(30) == 1
 

@@ -46,7 +46,7 @@ def install(build: Build) -> list[Step]:
         Step("import", [script("merge_view", collection=schema.view())]),
         _drop("TRIGGER", f"{TRIGGERS} AND NOT ({BINDING_TRIGGERS}) AND {_is_spare()}"),
         *_migrations(build, "after"),
-        Step("sql", [script("retired_index")], reloads=True),
+        Step("sql", [script("retired_indexes")], reloads=True),
     ]
 
 

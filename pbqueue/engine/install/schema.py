@@ -36,7 +36,6 @@ _LONG = 30_000_000
 _UNFINISHED = " AND ".join(
     f"state != '{state}'" for state in ("succeeded", "failed", "cancelled", "expired")
 )
-_EXPIRING = "WHERE expires != '' AND state != 'running'"
 
 
 def _fields(kind: str, names: str, **options: Any) -> list[Field]:
@@ -100,8 +99,8 @@ _STORED = [
         ],
         "line (queue, payload_version, priority DESC, line_place) WHERE state = 'ready'",
         "parked (queue, state, due, id) WHERE state != 'ready' AND state != 'running'",
-        f"expiring (queue, expires) {_EXPIRING}",
-        f"expiring_anywhere (expires) {_EXPIRING}",
+        "expiry (queue, expires) WHERE expires != ''",
+        "expiry_anywhere (expires) WHERE expires != ''",
         f"UNIQUE key (queue, unique_key) WHERE unique_key != '' AND {_UNFINISHED}",
     ),
     _collection(

@@ -27,9 +27,12 @@ CREATE CALL exchange ON queue_exchanges (acks, claims, room, check_leases) BEGIN
   FROM $each(:claims) item;
 END;
 
--- Deleting a lock here deletes its task: see `lock_deleted`.
-CREATE VERB acknowledge ON queue_exchanges (queue TEXT, claim TEXT, tasks TEXT) BEGIN
-  DELETE FROM queue_locks WHERE task IN (SELECT value FROM json_each(:tasks)) AND claim = :claim;
+-- Deleting a lock here deletes its task: see `lock_deleted`. A claim's locks are consecutive rows,
+-- so a whole claim is named by the first and the last of them, with no list of `tasks`.
+CREATE VERB acknowledge ON queue_exchanges (queue TEXT, claim TEXT, first NUMBER, last NUMBER, tasks TEXT) BEGIN
+  DELETE FROM queue_locks
+  WHERE rowid BETWEEN :first AND :last AND claim = :claim
+    AND (:tasks IS NULL OR task IN (SELECT value FROM json_each(:tasks)));
 
   INSERT INTO _queue_minutes (minute, queue, succeeded)
   SELECT minute, :queue, done FROM (SELECT changes() AS done LIMIT 1), $this_minute_and_total WHERE done > 0
@@ -79,6 +82,7 @@ END;
 CREATE VERB reply_to_claim ON queue_exchanges (call TEXT, queue TEXT, version NUMBER) BEGIN
   UPDATE queue_exchanges SET reply = reply || char(10) || '[' || json_object(
     'more', (SELECT more FROM _queue_exchange) AND $count_of(:queue, 'ready') > 0,
+    'first_lock', (SELECT 1 + coalesce(max(rowid), 0) FROM queue_locks),
     'allowed', (SELECT allowed FROM _queue_exchange),
     'paused_until', $paused_until(:queue),
     'bucket', (SELECT json_array($tokens, burst, refill) FROM _queue_settings WHERE queue = :queue AND refill),
@@ -99,13 +103,17 @@ CREATE VERB reply_to_claim ON queue_exchanges (call TEXT, queue TEXT, version NU
   WHERE id = :call;
 END;
 
--- Each lock makes its task run: see `lock_taken`. The counters change once for all of them.
+-- The counters change once for all of the tasks.
 CREATE VERB lock_tasks ON queue_exchanges (queue TEXT, version NUMBER, worker TEXT, claim TEXT, lease NUMBER) BEGIN
   $spend_tokens(:queue, (SELECT tasks FROM _queue_exchange));
   SELECT RAISE(IGNORE) FROM _queue_exchange WHERE tasks = 0;
 
   INSERT INTO queue_locks (id, task, queue, worker_id, claim, lease, expires, created)
   SELECT id, id, :queue, :worker, :claim, :lease, (SELECT $after(:lease)), (SELECT $now) $head(:queue, :version);
+
+  -- An upsert is an update of many rows by their keys, which no statistics can turn into a scan.
+  INSERT INTO queue_tasks (rowid, id) SELECT rowid, '' $head(:queue, :version)
+  ON CONFLICT DO UPDATE SET state = 'running';
 
   UPDATE queue_counts SET tasks = tasks - changes() WHERE id = 'ready' || :queue;
 

@@ -32,7 +32,7 @@ CREATE TRIGGER task_moved AFTER UPDATE OF updated ON queue_tasks WHEN NEW.state 
   UPDATE queue_counts SET tasks = tasks - 1 WHERE id = OLD.state || OLD.queue;
 
   INSERT INTO queue_counts (id, queue, state, tasks, last_place)
-  VALUES (NEW.state || NEW.queue, NEW.queue, NEW.state, 1, NEW.line_place)
+  SELECT NEW.state || NEW.queue, NEW.queue, NEW.state, 1, NEW.line_place WHERE NEW.state != 'running'
   $add_to_count;
 END;
 
@@ -47,18 +47,14 @@ WHEN OLD.state != 'running' OR OLD.keep OR OLD.group_name != '' OR OLD.owner != 
     OR OLD.keep AND EXISTS (SELECT 1 FROM _queue_edges WHERE parent = OLD.id);
 END;
 
--- A task is running exactly while it has a lock.
-CREATE TRIGGER lock_taken AFTER INSERT ON queue_locks BEGIN
-  UPDATE queue_tasks SET state = iif(state = 'ready', 'running', RAISE(ABORT, 'the task is not ready'))
+-- A task is running exactly while it has a lock. A claim sees to that for all of its tasks at once.
+-- A lock that someone else makes gets the default lease, and belongs to no claim.
+CREATE TRIGGER lock_posted AFTER INSERT ON queue_locks WHEN NEW.id != NEW.task OR NEW.claim = '' BEGIN
+  UPDATE queue_tasks SET state = iif(state = 'ready', 'running', RAISE(ABORT, 'the task is not ready')), updated = $now
   WHERE id = NEW.task;
-END;
 
--- A lock that no worker of ours took gets the default lease, and belongs to no claim.
-CREATE TRIGGER lock_posted AFTER INSERT ON queue_locks WHEN NEW.id != NEW.task BEGIN
   UPDATE queue_locks
   SET queue = $queue_of(NEW.task), lease = 30, expires = $after(30), claim = '', fallback = '' WHERE id = NEW.id;
-
-  UPDATE queue_counts SET tasks = tasks - 1 WHERE id = 'ready' || $queue_of(NEW.task);
 END;
 
 -- An acknowledgement deletes the task with its lock. `move` and PocketBase delete a lock once its
@@ -66,10 +62,11 @@ END;
 -- npm package `pocketbase-queue` takes every lock for stale.
 CREATE TRIGGER lock_deleted AFTER DELETE ON queue_locks BEGIN
   DELETE FROM queue_tasks WHERE (SELECT acknowledging FROM _queue_exchange) AND id = OLD.task;
+  SELECT RAISE(IGNORE) WHERE changes() > 0;
 
   UPDATE queue_tasks
   SET state = iif(OLD.claim != '' AND OLD.expires > $now, RAISE(ABORT, 'the lease has not run out'), 'ready'), updated = $now
-  WHERE changes() = 0 AND id = OLD.task AND state = 'running';
+  WHERE id = OLD.task AND state = 'running';
 END;
 
 CREATE TRIGGER lock_edited BEFORE UPDATE OF task ON queue_locks

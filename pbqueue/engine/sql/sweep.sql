@@ -73,6 +73,7 @@ CREATE VERB correct_times ON queue_commands () BEGIN
 
   UPDATE _queue_settings SET paused_until = paused_until - (paused_at - $clock), paused_at = $clock
   WHERE paused_at > $clock;
+  INSERT INTO _queue_wakeups (queue) SELECT '' WHERE changes() > 0 ON CONFLICT DO NOTHING;
 
   UPDATE _queue_workers SET seen = $clock WHERE seen > $clock;
   UPDATE queue_exchanges SET created = $now WHERE created > $now;

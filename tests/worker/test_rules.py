@@ -1,0 +1,240 @@
+"""When to claim, renew and give back. The rules take the time, so nothing here waits."""
+
+import logging
+import math
+from types import SimpleNamespace
+
+import pytest
+
+from pbqueue.engine.claim import ClaimReply
+from pbqueue.worker.buffer import Buffer, Capacity
+from pbqueue.worker.claims import Claim
+from pbqueue.worker.config import ClaimOptions, QueueConfig
+from pbqueue.worker.events import Listeners
+from pbqueue.worker.heartbeat import Heartbeat
+from pbqueue.worker.isolation import MOMENT, MORE_CHANCES, OWN_QUEUE_WAITS, Isolation
+from pbqueue.worker.poller import GATHER, Poller
+from pbqueue.worker.prefetch import MOST, Prefetch
+from pbqueue.worker.slots import Slots
+
+
+def reply(tasks=(), exhausted=True, throttled_for=None):
+    return ClaimReply(
+        "c", 1, list(tasks), 0, False, False, exhausted, throttled_for, math.inf, None
+    )
+
+
+class Outbox:
+    """Takes the completer's place. `store` is the server's answer."""
+
+    def __init__(self):
+        self.outcomes, self.notes, self._waiting = {}, {}, []
+
+    def complete(self, completion):
+        task = completion.task
+        if task.claim.open.pop(task.id, None):
+            self.outcomes[task.id] = completion.outcome
+            self._waiting.append(lambda: task.claim.unlock(1))
+
+    def note(self, task, note, then=None):
+        self.notes[task.id] = self.notes.get(task.id, {}) | note
+        self._waiting += filter(None, [then])
+
+    def store(self):
+        while self._waiting:
+            self._waiting.pop(0)()
+
+
+@pytest.fixture
+def outbox():
+    return Outbox()
+
+
+@pytest.fixture
+def make_buffer(outbox):
+    def make(concurrency=2, slots=None, prefetch=0, **options):
+        queue = QueueConfig("jobs", *[None] * 3, False, 60, 60, Listeners(), logging.Logger(""), {})
+        capacity = Capacity(
+            slots or Slots(concurrency), concurrency, Prefetch(prefetch, concurrency)
+        )
+        return Buffer(queue, ClaimOptions(30, 3, **options), capacity, outbox, lambda _: None)
+
+    return make
+
+
+def claim(buffer, now, **tasks):
+    """Each keyword is a task's id, with its details."""
+    made = Claim("".join(tasks), buffer.queue, buffer.options, now, now, clock=1000 + now)
+    buffer.add_claim(made)
+    return made.fill(reply([id, "0", details] for id, details in tasks.items()))
+
+
+def test_a_queue_is_asked_until_it_is_exhausted_and_again_after_a_push():
+    poller = Poller()
+    for exhausted, due_at in [(False, 0), (True, math.inf)]:
+        poller.on_request(1)
+        poller.on_reply(reply(exhausted=exhausted), 1)
+        assert poller.due_at(wants=True, has_plenty=False) == due_at
+    poller.on_push(2)
+    assert poller.due_at(wants=True, has_plenty=False) == 0
+    assert poller.due_at(wants=True, has_plenty=True) == 1 + GATHER
+    assert poller.due_at(wants=False, has_plenty=False) == math.inf
+
+
+def test_a_push_during_a_request_outlives_its_empty_reply():
+    poller = Poller()
+    poller.on_request(1)
+    poller.on_push(1)
+    poller.on_reply(reply(), 1)
+    assert poller.due_at(wants=True, has_plenty=False) == 0
+
+
+def test_a_throttled_queue_is_asked_at_its_next_token_and_not_at_a_push():
+    poller = Poller()
+    poller.on_request(1)
+    poller.on_reply(reply(throttled_for=5), 1)
+    poller.on_push(2)
+    assert poller.due_at(wants=True, has_plenty=False) == 6
+
+
+def test_a_loser_in_a_large_fleet_is_not_due_at_once():
+    poller = Poller()
+    poller.backoff.set_rivals(100)
+    poller.on_push(1)
+    poller.on_request(1)
+    poller.on_reply(reply(), 1)
+    poller.backoff.on_claim(won=False)
+    poller.on_push(2)
+    assert 2 < poller.due_at(wants=True, has_plenty=False) <= 3
+
+
+@pytest.mark.parametrize(
+    ("seconds", "ends", "extra"), [(0, 0, 0), (1, 100, 0), (0.01, 100, 10), (1e-6, 500, MOST)]
+)
+def test_auto_prefetch_is_what_would_start_within_the_horizon(seconds, ends, extra):
+    prefetch = Prefetch("auto", concurrency=2)
+    for _ in range(ends):
+        prefetch.record(seconds, now=100)
+    assert (prefetch.extra(now=100), prefetch.extra(now=101)) == (extra, 0)
+
+
+def test_queues_that_share_slots_claim_no_more_than_those_together(make_buffer):
+    slots = Slots(3, shared=True)
+    busy, other = make_buffer(3, slots), make_buffer(3, slots)
+    claim(busy, 0, a=None, b=None)
+    busy.reserve_slots(0, 0, limited=False)
+    assert (busy.demand(), other.demand()) == ((1, 1), (1, 1))
+
+
+@pytest.mark.parametrize(("limited", "demand"), [(False, (7, 2)), (True, (2, 2))])
+def test_nothing_is_prefetched_under_a_limit(make_buffer, limited, demand):
+    buffer = make_buffer(prefetch=5)
+    buffer.reserve_slots(0, 0, limited=limited)
+    assert buffer.demand() == demand
+
+
+def test_what_was_prefetched_goes_back_after_its_time_and_spends_nothing(make_buffer, outbox):
+    buffer = make_buffer(1, prefetch="auto")
+    buffer.waiting.extend(claim(buffer, 10, a=None, b=None))
+    assert buffer.take(10).id == "a"
+    due_at = buffer.tick(10)
+    assert due_at == 10.2 and not outbox.outcomes
+    buffer.tick(due_at)
+    assert outbox.outcomes == {"b": {"state": "ready", "started": False, "unstarted": True}}
+
+
+def test_a_task_does_not_start_past_its_lease_or_its_expiry(make_buffer, outbox):
+    buffer = make_buffer()
+    buffer.waiting.extend(claim(buffer, 0, stale=None))
+    buffer.waiting.extend(claim(buffer, 20, late={"expires": 1030}, fresh={"expires": 1040}))
+    assert buffer.take(31).id == "fresh"
+    assert {id: one["state"] for id, one in outbox.outcomes.items()} == {
+        "stale": "ready",
+        "late": "expired",
+    }
+    assert outbox.notes == {"fresh": {"started": True}}
+
+
+def test_a_stop_gives_back_what_waits_at_once_and_what_runs_at_its_deadline(make_buffer, outbox):
+    buffer = make_buffer()
+    buffer.waiting.extend(claim(buffer, 0, running=None, waiting=None))
+    running = buffer.take(0)
+    buffer.stop(30)
+    assert (buffer.tick(buffer.stop_by - 1), [*outbox.outcomes]) == (buffer.stop_by, ["waiting"])
+    buffer.tick(buffer.stop_by)
+    assert outbox.outcomes["running"]["started"] and running.stop
+
+
+def test_a_lease_is_renewed_after_a_quarter_until_its_outcome_is_stored(make_buffer, outbox):
+    heartbeat = Heartbeat(SimpleNamespace(due_at=lambda *_: math.inf, forget=id), print)
+    buffer, reserved = make_buffer(), make_buffer(renews=False)
+    (task,) = claim(buffer, 100, a=None)
+    heartbeat.add(claim(reserved, 90, b=None)[0].claim)
+    heartbeat.add(task.claim)
+    buffer.give_back(task)
+    assert heartbeat.due_at(101) == 107.5
+    outbox.store()
+    assert (heartbeat.due_at(101), heartbeat.holds_locks(119), heartbeat.holds_locks(121)) == (
+        math.inf,
+        True,
+        False,
+    )
+    heartbeat.stop()
+
+
+@pytest.fixture
+def trial(outbox, make_buffer):
+    """Two queues under one isolation. `started` lists the tasks that it has let start."""
+    started, own, other = [], make_buffer(), make_buffer()
+    isolation = Isolation(outbox, lambda _, tasks: started.extend(task.id for task in tasks))
+
+    def offer(buffer, now, **stalls):
+        tasks = claim(buffer, now, **{id: {"stalls": count} for id, count in stalls.items()})
+        isolation.admit(buffer, tasks, now)
+        tick(now)
+        return tasks
+
+    def tick(now):
+        outbox.store()
+        isolation.tick(now, [own, other])
+        outbox.store()
+
+    return SimpleNamespace(**locals(), waits_until=isolation.claims_wait_until)
+
+
+def test_a_suspect_runs_alone_and_is_blamed_only_while_it_is(trial, outbox):
+    trial.offer(trial.own, 100, neighbour=1, suspect=2, second=2)
+    assert (trial.started, sorted(outbox.outcomes)) == (["suspect"], ["neighbour", "second"])
+    assert outbox.notes["suspect"]["fallback"]["state"] == "failed"
+    assert trial.waits_until(trial.other) == 100 + 2 * MOMENT
+    assert trial.waits_until(trial.own) == 100 + OWN_QUEUE_WAITS
+    trial.offer(trial.other, 103, mail=0)
+    assert (trial.started, outbox.notes["suspect"]["fallback"]) == (["suspect", "mail"], "")
+
+
+@pytest.mark.parametrize(("stalls", "blamed"), [(2, False), (2 + MORE_CHANCES, True)])
+def test_beside_a_long_job_a_suspect_starts_after_a_moment_with_more_chances(
+    trial, outbox, stalls, blamed
+):
+    trial.offer(trial.other, 0, long=0)
+    trial.offer(trial.own, 100, suspect=stalls)
+    assert trial.started == ["long"]
+    trial.tick(100 + MOMENT)
+    assert (trial.started, "suspect" in outbox.notes) == (["long", "suspect"], blamed)
+
+
+def test_one_suspect_after_another_does_not_keep_the_other_queues_waiting(trial):
+    waited = 0
+    for now in range(100, 200):
+        (suspect,) = trial.offer(trial.own, now, **{f"suspect{now}": 2})
+        waited += trial.waits_until(trial.other) > now
+        trial.own.give_back(suspect)
+        trial.tick(now)
+    assert 0 < waited <= 20
+
+
+def test_a_suspect_of_another_queue_is_put_off_and_its_queue_goes_on(trial, outbox):
+    trial.offer(trial.own, 100, first=2)
+    trial.offer(trial.other, 110, second=2, mail=0)
+    assert trial.started == ["first", "mail"]
+    assert outbox.outcomes == {"second": {"state": "scheduled", "wait": 10, "unstarted": True}}
