@@ -42,9 +42,9 @@ def stats(
     if watch + json + prometheus > 1:
         raise InvalidOption("Give only one of --watch, --json and --prometheus.")
     if watch:
-        from pbqueue.cli import live
+        from pbqueue.cli.watch import watch as keep_watching
 
-        live.watch(url, queue, options.seconds("--interval", interval, 0.1, 3600))
+        keep_watching(url, queue, options.seconds("--interval", interval, 0.1, 3600))
     elif prometheus:
         say(*admin.prometheus(connect(url), queue).split("\n")[:-1])
     elif json:

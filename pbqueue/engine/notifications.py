@@ -24,7 +24,7 @@ OUTCOME_TOPIC = {REPORTS: "ended"}
 
 PUSH_VERBS = ("push_each", "publish", "advance_schedules")
 ROUTINE_VERBS = ("upkeep", "register", "sweep", "leave")
-"""Commands whose events are no news. Their replies name the queues to wake."""
+"""Commands whose events workers ignore. Their replies name the queues to wake."""
 
 
 class Notifications(NamedTuple):

@@ -33,7 +33,7 @@ class Outcome(TypedDict, total=False):
 
 
 class Note(TypedDict, total=False):
-    """News of a job: the arguments of `note` in report.sql."""
+    """How a job is going: the arguments of `note` in report.sql."""
 
     progress: float
     message: str

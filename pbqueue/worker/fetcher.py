@@ -32,7 +32,7 @@ class Consumer(Protocol):
     """Who empties a buffer: an executor, or a caller who pulls."""
 
     def wake(self) -> None:
-        """The buffer has tasks, or has news of the server's."""
+        """The buffer has tasks, or the server has said that there are none."""
 
     def tick(self, now: float) -> float:
         """Called on the control thread while the buffer holds tasks. Returns when next."""
@@ -52,7 +52,7 @@ class Fetched(NamedTuple):
     """Whether we ended a task under a limit, and took none of those that wait."""
 
 
-class _Feed:
+class _ServedQueue:
     """A buffer, with the rule for filling it and with its consumer."""
 
     def __init__(self, buffer: Buffer, consumer: Consumer) -> None:
@@ -66,7 +66,7 @@ class _Feed:
 class _InFlight(NamedTuple):
     exchange: Exchange
     asked_at: float
-    feeds: list[_Feed]
+    asked: list[_ServedQueue]
     acks: dict[Claim, list[str]]
     active: set[str]
     """The queues whose counts are known to have changed."""
@@ -89,9 +89,9 @@ class Fetcher:
         self._heartbeat = heartbeat
         self._on_reply = on_reply
         self._isolation = Isolation(completer, self._release)
-        self._feeds: dict[Buffer, _Feed] = {}
-        self._by_name: dict[str, list[_Feed]] = {}
-        self._active: dict[Buffer, _Feed] = {}
+        self._queues: dict[Buffer, _ServedQueue] = {}
+        self._by_name: dict[str, list[_ServedQueue]] = {}
+        self._active: dict[Buffer, _ServedQueue] = {}
         self._asleep: dict[Buffer, float] = {}
         """The others, each with when it must look."""
         self._incoming: list[tuple[Buffer, list[ClaimedTask]]] = []
@@ -103,60 +103,60 @@ class Fetcher:
 
     @property
     def buffers(self) -> Iterable[Buffer]:
-        return self._feeds.keys()
+        return self._queues.keys()
 
     @property
     def active_buffers(self) -> Iterable[Buffer]:
         return self._active.keys()
 
     def add(self, buffer: Buffer, consumer: Consumer) -> None:
-        feed = self._feeds[buffer] = self._active[buffer] = _Feed(buffer, consumer)
-        self._by_name.setdefault(buffer.queue.name, []).append(feed)
+        served = self._queues[buffer] = self._active[buffer] = _ServedQueue(buffer, consumer)
+        self._by_name.setdefault(buffer.queue.name, []).append(served)
 
     def remove(self, buffer: Buffer) -> Consumer:
-        feed, name = self._feeds.pop(buffer), buffer.queue.name
+        served, name = self._queues.pop(buffer), buffer.queue.name
         self._active.pop(buffer, None)
         self._asleep.pop(buffer, None)
-        self._by_name[name].remove(feed)
+        self._by_name[name].remove(served)
         if not self._by_name[name]:
             del self._by_name[name]
-        return feed.consumer
+        return served.consumer
 
     def serves(self, queue: str) -> bool:
         return queue in self._by_name or queue == ALL_QUEUES
 
     def queues_named(self, name: str) -> list[QueueConfig]:
-        return [feed.buffer.queue for feed in self._named(name)]
+        return [served.buffer.queue for served in self._named(name)]
 
     def activate(self, buffer: Buffer) -> None:
         if self._asleep.pop(buffer, None) is not None:
-            self._active[buffer] = self._feeds[buffer]
+            self._active[buffer] = self._queues[buffer]
 
     def on_push(self, queue: str, now: float) -> None:
-        for feed in self._named(queue):
-            feed.poller.on_push(now)
-            self.activate(feed.buffer)
+        for served in self._named(queue):
+            served.poller.on_push(now)
+            self.activate(served.buffer)
 
     def look(self, queue: str) -> None:
         """Ask about a queue now, even with no slot free."""
-        for feed in self._named(queue):
-            feed.poller.look()
-            self.activate(feed.buffer)
+        for served in self._named(queue):
+            served.poller.look()
+            self.activate(served.buffer)
 
     def set_rivals(self, rivals: dict[str, int]) -> None:
-        for buffer, feed in self._feeds.items():
-            feed.poller.backoff.set_rivals(rivals.get(buffer.queue.name, 0))
+        for buffer, served in self._queues.items():
+            served.poller.backoff.set_rivals(rivals.get(buffer.queue.name, 0))
 
     def is_busy(self, now: float) -> bool:
-        """Whether every queue has had a backlog for so long that pushes are no news."""
+        """Whether every queue has had a backlog for so long that pushes can be ignored."""
         since = now - self._intervals.busy_after
         all_active = bool(self._active) and not self._asleep
         return all_active and all(
-            feed.poller.backlog_since < since for feed in self._active.values()
+            served.poller.backlog_since < since for served in self._active.values()
         )
 
-    def _named(self, queue: str) -> Iterable[_Feed]:
-        return self._feeds.values() if queue == ALL_QUEUES else self._by_name.get(queue, ())
+    def _named(self, queue: str) -> Iterable[_ServedQueue]:
+        return self._queues.values() if queue == ALL_QUEUES else self._by_name.get(queue, ())
 
     # Deciding.
 
@@ -169,18 +169,18 @@ class Fetcher:
             for buffer in [buffer for buffer, at in self._asleep.items() if now >= at]:
                 self.activate(buffer)
         tick_at = self._poll_at
-        for buffer, feed in self._active.items():
-            buffer.reserve_slots(now, self._round_trip, limited=feed.poller.limited)
-            tick_at = min(tick_at, buffer.tick(now), feed.consumer.tick(now))
+        for buffer, served in self._active.items():
+            buffer.reserve_slots(now, self._round_trip, limited=served.poller.limited)
+            tick_at = min(tick_at, buffer.tick(now), served.consumer.tick(now))
         tick_at = min(tick_at, self._isolation.tick(now, self._active))
-        for buffer, feed in list(self._active.items()):
+        for buffer, served in list(self._active.items()):
             wants = bool(self._demand(buffer, now)[0])
-            feed.request_at = feed.poller.due_at(wants=wants, has_plenty=buffer.has_plenty)
+            served.request_at = served.poller.due_at(wants=wants, has_plenty=buffer.has_plenty)
             if buffer.stop_by is not None:
-                feed.request_at = math.inf
-            elif now < feed.request_at and not (buffer.locks or feed.poller.may_have_tasks):
+                served.request_at = math.inf
+            elif now < served.request_at and not (buffer.locks or served.poller.may_have_tasks):
                 del self._active[buffer]
-                self._asleep[buffer] = feed.request_at
+                self._asleep[buffer] = served.request_at
         return min(tick_at, min(self._asleep.values(), default=math.inf))
 
     def _demand(self, buffer: Buffer, now: float) -> tuple[int, int]:
@@ -191,7 +191,7 @@ class Fetcher:
     def due_at(self, now: float) -> float:
         if self._in_flight:
             return 0
-        due_at = min((feed.request_at for feed in self._active.values()), default=math.inf)
+        due_at = min((served.request_at for served in self._active.values()), default=math.inf)
         if not self._completer.has_acks:
             return due_at
         more_will_end = any(buffer.has_plenty for buffer in self._active)
@@ -208,19 +208,21 @@ class Fetcher:
     def _prepare(self, now: float) -> _InFlight:
         acks = self._completer.take_acks()
         acked = {claim.queue.name for claim in acks}
-        feeds = [
-            feed
-            for buffer, feed in self._active.items()
-            if now >= feed.request_at or (buffer.queue.name in acked and buffer.stop_by is None)
+        asked = [
+            served
+            for buffer, served in self._active.items()
+            if now >= served.request_at or (buffer.queue.name in acked and buffer.stop_by is None)
         ]
         # Whoever was served longest ago goes first, since a call or the slots may fill up.
-        feeds = sorted(feeds, key=lambda feed: (feed.request_at > now, feed.served_at))[
+        asked = sorted(asked, key=lambda served: (served.request_at > now, served.served_at))[
             :QUEUES_PER_CALL
         ]
-        active = acked | {feed.buffer.queue.name for feed in feeds if feed.poller.may_have_tasks}
-        requests = [self._request(feed, now) for feed in feeds]
+        active = acked | {
+            served.buffer.queue.name for served in asked if served.poller.may_have_tasks
+        }
+        requests = [self._request(served, now) for served in asked]
         check = now > self._leases_checked_at + LEASE_CHECK_GAP or any(
-            feed.poller.backlog_since == math.inf for feed in feeds
+            served.poller.backlog_since == math.inf for served in asked
         )
         self._sent_at = now
         self._leases_checked_at = now if check else self._leases_checked_at
@@ -228,12 +230,12 @@ class Fetcher:
         exchange = Exchange(
             self._worker_id, next(self._numbers), listed, requests, check_leases=check
         )
-        return _InFlight(exchange, now, feeds, acks, active)
+        return _InFlight(exchange, now, asked, acks, active)
 
-    def _request(self, feed: _Feed, now: float) -> ClaimRequest:
-        buffer = feed.buffer
-        feed.poller.on_request(now)
-        feed.request_at = math.inf
+    def _request(self, served: _ServedQueue, now: float) -> ClaimRequest:
+        buffer = served.buffer
+        served.poller.on_request(now)
+        served.request_at = math.inf
         want, slots = self._demand(buffer, now)
         shared = buffer.capacity.slots.shared
         return ClaimRequest(buffer.queue.name, want, slots, buffer.options.lease, shared)
@@ -245,18 +247,18 @@ class Fetcher:
             claim.unlock(len(ids))
         acked = {claim.queue.name for claim in sent.acks}
         claims, fetched = [], []
-        for feed, request, got in zip(
-            sent.feeds, sent.exchange.requests, reply.claims, strict=True
+        for served, request, got in zip(
+            sent.asked, sent.exchange.requests, reply.claims, strict=True
         ):
-            buffer, ended_one = feed.buffer, request.queue in acked
-            self._learn(feed, got, reply, sent.asked_at, now)
+            buffer, ended_one = served.buffer, request.queue in acked
+            self._learn(served, got, reply, sent.asked_at, now)
             if got.tasks:
                 claim = Claim(
                     got.claim, buffer.queue, buffer.options, sent.asked_at, now, reply.clock
                 )
                 claims.append(claim)
-                self._admit(feed, claim, claim.fill(got), now)
-            lost = bool(request.want) and feed.poller.backoff.on_claim(
+                self._admit(served, claim, claim.fill(got), now)
+            lost = bool(request.want) and served.poller.backoff.on_claim(
                 won=bool(got.tasks) or ended_one
             )
             slot_free = ended_one and got.limited and not (got.tasks or got.exhausted)
@@ -269,13 +271,18 @@ class Fetcher:
         self._on_reply(reply, fetched, now)
 
     def _learn(
-        self, feed: _Feed, got: ClaimReply, reply: ExchangeReply, asked_at: float, now: float
+        self,
+        served: _ServedQueue,
+        got: ClaimReply,
+        reply: ExchangeReply,
+        asked_at: float,
+        now: float,
     ) -> None:
-        buffer, lease_ends_in = feed.buffer, reply.lease_ends_in
+        buffer, lease_ends_in = served.buffer, reply.lease_ends_in
         self.activate(buffer)
-        feed.poller.on_reply(got, now)
+        served.poller.on_reply(got, now)
         if lease_ends_in is None or lease_ends_in > 0:
-            feed.poller.look(now + (lease_ends_in or LEASE_CHECK_GAP) + 0.001)
+            served.poller.look(now + (lease_ends_in or LEASE_CHECK_GAP) + 0.001)
         if got.paused:
             buffer.give_back_waiting()
         elif got.limited:
@@ -283,12 +290,14 @@ class Fetcher:
         upkeep_may_find_more = got.upkeep_in <= 0 or reply.reaping or (lease_ends_in or 0) <= 0
         if got.exhausted and not (got.tasks or upkeep_may_find_more):
             buffer.mark_empty(asked_at)
-            feed.consumer.wake()
+            served.consumer.wake()
 
-    def _admit(self, feed: _Feed, claim: Claim, tasks: list[ClaimedTask], now: float) -> None:
-        feed.served_at = now
-        feed.buffer.add_claim(claim)
-        self._isolation.admit(feed.buffer, tasks, now)
+    def _admit(
+        self, served: _ServedQueue, claim: Claim, tasks: list[ClaimedTask], now: float
+    ) -> None:
+        served.served_at = now
+        served.buffer.add_claim(claim)
+        self._isolation.admit(served.buffer, tasks, now)
 
     def _release(self, buffer: Buffer, tasks: list[ClaimedTask]) -> None:
         self._incoming.append((buffer, tasks))
@@ -302,8 +311,8 @@ class Fetcher:
         incoming, self._incoming = self._incoming, []
         for buffer, tasks in incoming:
             buffer.waiting.extend(tasks)
-            if feed := self._feeds.get(buffer):
-                feed.consumer.wake()
+            if served := self._queues.get(buffer):
+                served.consumer.wake()
             else:
                 buffer.give_back_waiting()
         return bool(incoming)

@@ -20,7 +20,7 @@ class Poller:
         self._asked_at = -math.inf
 
     def on_push(self, now: float) -> None:
-        """While a pause or a rate lets nothing start, a push is no news."""
+        """While a pause or a rate lets nothing start, a push changes nothing."""
         if not self._throttled:
             self.backoff.on_push(now)
             self.may_have_tasks = True
@@ -35,7 +35,7 @@ class Poller:
         return min(self.look_at, max(gathered_at, self.backoff.claim_at))
 
     def on_request(self, now: float) -> None:
-        """What is heard from here on is news, whatever the reply says."""
+        """A push that is heard of from here on counts, whatever the reply says."""
         self.may_have_tasks = self._throttled = False
         self.look_at, self._asked_at = math.inf, now
 

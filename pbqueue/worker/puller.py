@@ -24,7 +24,7 @@ ASK_AGAIN = 0.05
 ENDED = "This consumer has ended. Make another with consume()."
 
 
-class _Source:
+class _PulledQueue:
     """One of a puller's queues, as the control loop sees it."""
 
     def __init__(
@@ -67,43 +67,43 @@ class Puller:
         self._capacity = Capacity(Slots(0, shared=True), 1, Prefetch(prefetch, 1))
         self.stopped = False
         self._lock = threading.RLock()  # a signal handler may `stop` in the middle of `next`
-        self._sources: dict[tuple[Session, str], _Source] = {}
-        self._attached: list[_Source] = []
+        self._queues: dict[tuple[Session, str], _PulledQueue] = {}
+        self._attached: list[_PulledQueue] = []
         self._woken: Future[None] = Future()
 
     def add(self, queue: QueueConfig) -> None:
         with self._lock:
             if self.stopped:
                 raise InvalidOption(ENDED)
-            if (key := (queue.session, queue.name)) not in self._sources:
-                self._sources[key] = _Source(queue, self._options, self._capacity, self._wake)
+            if (key := (queue.session, queue.name)) not in self._queues:
+                self._queues[key] = _PulledQueue(queue, self._options, self._capacity, self._wake)
         self._wake()
 
     def remove(self, queue: QueueConfig) -> None:
         """A job that is under way keeps its lease."""
         with self._lock:
-            if source := self._sources.pop((queue.session, queue.name), None):
-                source.buffer.stop(CENTURY)
+            if pulled := self._queues.pop((queue.session, queue.name), None):
+                pulled.buffer.stop(CENTURY)
 
     def stop(self) -> None:
         """Give back what is not settled."""
         with self._lock:
-            self.stopped, self._sources = True, {}
-            for source in self._attached:
-                source.buffer.stop(0)
+            self.stopped, self._queues = True, {}
+            for pulled in self._attached:
+                pulled.buffer.stop(0)
         self._wake()
 
     def flush(self) -> Steps[None]:
         """After `stop`, wait until the server has all outcomes."""
         stopped_at = time.monotonic()
-        for source in self._attached:
-            deadline = stopped_at + 2 * source.control.intervals.flush
-            yield Wait(source.buffer.closed, max(0, deadline - time.monotonic()))
+        for pulled in self._attached:
+            deadline = stopped_at + 2 * pulled.control.intervals.flush
+            yield Wait(pulled.buffer.closed, max(0, deadline - time.monotonic()))
 
     def done_with(self, task: ClaimedTask) -> None:
         """Each queue's next turn comes after all the others'."""
         now = time.monotonic()
-        self._capacity.prefetch.record((now - task.started) * max(1, len(self._sources)), now)
+        self._capacity.prefetch.record((now - task.started) * max(1, len(self._queues)), now)
 
     def next(self, timeout: float | None) -> Steps[ClaimedTask | None]:
         """The queues take turns. However short the timeout, each is asked before giving up."""
@@ -112,24 +112,24 @@ class Puller:
         slots = self._capacity.slots
         try:
             while not self.stopped:
-                sources = sorted(self._sources.copy().values(), key=lambda one: one.served_at)
-                if task := self._take(sources):
+                queues = sorted(self._queues.copy().values(), key=lambda one: one.served_at)
+                if task := self._take(queues):
                     return task
                 self._woken = Future()
                 slots.resize(1)
-                for source in sources:
-                    yield from self._attach(source)
+                for pulled in queues:
+                    yield from self._attach(pulled)
                 if self.stopped or any(
-                    one.buffer.waiting or one.buffer.closed.done() for one in sources
+                    one.buffer.waiting or one.buffer.closed.done() for one in queues
                 ):
                     continue
-                if len(sources) != len(self._sources):
+                if len(queues) != len(self._queues):
                     continue
-                for control in {source.control for source in sources}:
+                for control in {pulled.control for pulled in queues}:
                     control.wake()
                 if (left := deadline - time.monotonic()) > 0:
                     yield Wait(self._woken, None if timeout is None else left)
-                elif self._are_empty(sources, began, overdue=-left):
+                elif self._are_empty(queues, began, overdue=-left):
                     return None
                 else:
                     yield Wait(self._woken, ASK_AGAIN)
@@ -137,33 +137,33 @@ class Puller:
         finally:
             slots.resize(min(1, self._capacity.prefetch.extra(time.monotonic())))
 
-    def _take(self, sources: list[_Source]) -> ClaimedTask | None:
-        for source in sources:
-            buffer = source.buffer
+    def _take(self, queues: list[_PulledQueue]) -> ClaimedTask | None:
+        for pulled in queues:
+            buffer = pulled.buffer
             if buffer.closed.done():
                 buffer.closed.result()  # raises what ended the worker
             while task := buffer.take(time.monotonic()):
-                if decode(task, source.control.completer):
-                    source.served_at = task.started
+                if decode(task, pulled.control.completer):
+                    pulled.served_at = task.started
                     if not self._options.renews:
                         buffer.detach(task)
                     return task
         return None
 
-    def _attach(self, source: _Source) -> Steps[None]:
-        if source.attached:
+    def _attach(self, pulled: _PulledQueue) -> Steps[None]:
+        if pulled.attached:
             return
-        session = source.buffer.queue.session
+        session = pulled.buffer.queue.session
         if not session.login.token:  # a worker would take a wrong URL for an outage
             yield from calls.ping(session)
         with self._lock:
-            if source.buffer.stop_by is None and not self.stopped:
+            if pulled.buffer.stop_by is None and not self.stopped:
                 self._attached = [one for one in self._attached if not one.buffer.closed.done()]
-                self._attached.append(source)
-                source.attached = True
-                source.control.serve(source.buffer, source)
+                self._attached.append(pulled)
+                pulled.attached = True
+                pulled.control.serve(pulled.buffer, pulled)
 
-    def _are_empty(self, sources: list[_Source], began: float, overdue: float) -> bool:
+    def _are_empty(self, queues: list[_PulledQueue], began: float, overdue: float) -> bool:
         """An outcome of ours may free a task in any queue, so only a later answer counts."""
         since = max(
             [
@@ -171,12 +171,12 @@ class Puller:
                 *(one.buffer.idle_since for one in self._attached if not one.buffer.closed.done()),
             ]
         )
-        unsure = [source for source in sources if source.buffer.empty_at < since]
-        for source in unsure:
-            if overdue > source.control.intervals.flush and not source.control.is_up:
+        unsure = [pulled for pulled in queues if pulled.buffer.empty_at < since]
+        for pulled in unsure:
+            if overdue > pulled.control.intervals.flush and not pulled.control.is_up:
                 raise ServerUnavailable("PocketBase is not answering, so there may be tasks.")
             if since < math.inf:
-                source.control.look(source.buffer.queue.name)
+                pulled.control.look(pulled.buffer.queue.name)
         return not unsure
 
     def _wake(self) -> None:

@@ -116,7 +116,7 @@ def test_a_task_that_is_not_started_in_time_expires(sums):
     with pytest.raises(TaskExpired, match="did not start"):
         past.result(0)
     assert sums.reserve(0).task == 3
-    assert (sums.stats().expired, sums.size()) == (2, 1)
+    until(lambda: (sums.stats().expired, sums.size()) == (2, 1))  # a claim may still hold one
 
 
 def test_a_task_that_has_started_no_longer_expires(queue):

@@ -28,7 +28,7 @@ CREATE CALL report ON queue_reports (notes, outcomes, in_batch = false) BEGIN
   $notifications_sent;
 END;
 
--- News of a job that has started. `fallback` is the outcome that applies if its worker is never
+-- How a job that has started is going. `fallback` is the outcome that applies if its worker is never
 -- heard from again, and '' withdraws one.
 CREATE VERB note ON queue_reports (
   task TEXT, claim TEXT, progress NUMBER = NULL, message TEXT = NULL, fallback TEXT = NULL, started NUMBER = 0

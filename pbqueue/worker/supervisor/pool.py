@@ -6,7 +6,7 @@ import os
 import time
 from multiprocessing.connection import wait
 
-from pbqueue.worker.supervisor import chores, logs
+from pbqueue.worker.supervisor import helpers, logs
 from pbqueue.worker.supervisor.loading import Target
 from pbqueue.worker.supervisor.logs import log
 from pbqueue.worker.supervisor.messages import Failed, Finished
@@ -17,7 +17,7 @@ from pbqueue.worker.supervisor.slot import Life, Slot
 
 TICK = 0.1
 MAX_FAILED_STARTS = 5
-LAST_CHORES = 3.0  # how long the exit waits for a server, to free locks
+LAST_HELPERS = 3.0  # how long the exit waits for a server, to free locks
 PRELOAD = ("pbqueue.public", "httpcore")
 
 
@@ -57,11 +57,11 @@ class Pool:
         for name in PRELOAD:
             importlib.import_module(name)
         if self._plan.reload:  # the children wait for it, or an edit could slip between
-            self._watcher = Process(chores.watch_files, self._targets)
+            self._watcher = Process(helpers.watch_files, self._targets)
             self._schedule_all(math.inf)
         while self._goes_on():
             self._step()
-        deadline = self._now + LAST_CHORES
+        deadline = self._now + LAST_HELPERS
         while self._freeing and self._now < deadline:
             self._step()
 
@@ -109,7 +109,7 @@ class Pool:
             self._has_worked, slot.failed_starts = True, 0
             lease = life.ready.shortest_lease
             self._freeing += [
-                Process(chores.free_locks, login, life.tag, lease, not word)
+                Process(helpers.free_locks, login, life.tag, lease, not word)
                 for login in life.logins
             ]
         if isinstance(word, Failed):
@@ -157,13 +157,13 @@ class Pool:
             log.error("Waiting for a file to change. %s", reason)
 
     def _tend_freeing(self) -> None:
-        for chore in list(self._freeing):
-            exited = chore.status is not None
-            for reason in chore.received():
+        for helper in list(self._freeing):
+            exited = helper.status is not None
+            for reason in helper.received():
                 log.warning("The tasks of an ended process wait for their leases: %s", reason)
             if exited:
-                self._freeing.remove(chore)
-                chore.close()
+                self._freeing.remove(helper)
+                helper.close()
 
     # Stopping and reloading.
 

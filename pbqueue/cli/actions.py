@@ -15,7 +15,7 @@ from pbqueue.cli.common import (
     open_queue,
     selected,
 )
-from pbqueue.cli.look import task_by_id
+from pbqueue.cli.listings import task_by_id
 from pbqueue.cli.output import counter, progress, say
 from pbqueue.cli.stats import limits
 from pbqueue.errors import InvalidOption, PBQueueError

@@ -3,7 +3,7 @@ import os
 import signal
 
 from pbqueue import Queue
-from pbqueue.cli import live, look
+from pbqueue.cli import listings, watch
 from support import until
 
 
@@ -41,7 +41,7 @@ def test_stats_as_a_table_as_json_and_for_prometheus(cli, connection, queue, fai
 
 
 def test_the_live_view_shows_rates_and_trends_and_fits_the_screen(connection, queue):
-    view = live.View(connection, None)
+    view = watch.View(connection, None)
     queue.push_many(range(7))
     assert rows("\n".join(view.frame(10)))[1][:3] == ["jobs", "7", "█"]
     queue.handler()(lambda task: None)
@@ -49,7 +49,7 @@ def test_the_live_view_shows_rates_and_trends_and_fits_the_screen(connection, qu
     name, ready, trend, *_, done, failing, _ = view.frame(10)[1].split()
     assert (name, ready, trend, failing) == ("jobs", "0", "█▁", "0.0")
     assert float(done.replace(",", "")) > 0
-    assert "█" in live.View(connection, "jobs").frame(10)[1]  # the minutes come from the server
+    assert "█" in watch.View(connection, "jobs").frame(10)[1]  # the minutes come from the server
 
     for size in (1, 3, 2):
         Queue(f"q{size}", connection=connection).push_many(range(size))
@@ -87,7 +87,7 @@ def test_tasks_are_listed_in_running_order_and_a_cut_is_told(cli, queue):
     urgent = queue.push({"n": 2**70, "x": 1.0}, priority=1)
     ran = cli.run("tasks", "jobs")
     assert rows(ran.out)[1][:2] == [urgent.id, "ready"]
-    assert (len(rows(ran.out)), "There are more" in ran.err) == (look.TABLE_ROWS + 1, True)
+    assert (len(rows(ran.out)), "There are more" in ran.err) == (listings.TABLE_ROWS + 1, True)
     text = cli("tasks", "jobs", "--json")
     assert [task["task"] for task in json.loads(text)][1:] == list(range(300))
     assert f'{{"n": {2**70}, "x": 1.0}}' in text
