@@ -7,6 +7,7 @@ import secrets
 import shutil
 import socket
 import subprocess
+import sys
 import sysconfig
 import tempfile
 import time
@@ -16,10 +17,15 @@ from typing import IO, Any, Self
 from pbqueue.client.connection import Connection
 from pbqueue.errors import LoginError, SettingsError
 
+if sys.platform != "win32":
+    import fcntl
+
 HOST = "127.0.0.1"
 START_SECONDS = 60
 # PocketBase keeps this folder, where it has its own private keys, out of backups and restores.
 LOGIN = Path(".autocert_cache", "pbqueue_login.json")
+# Its input ends when this process does, however it dies. A signal would skip `atexit`.
+_WATCHDOG = 'read _; kill "$1"; [ -z "$2" ] || { sleep 2; rm -rf "$2"; }'
 
 
 def find_binary(binary: str | os.PathLike[str] | None = None) -> str:
@@ -66,6 +72,8 @@ class LocalServer:
         self._import_schema = import_schema
         self._temporary: str | None = None
         self._owner = os.getpid()
+        self._lock: IO[bytes] | None = None
+        self._watchdog: subprocess.Popen[bytes] | None = None
         self.dir = Path(dir or "").absolute()
         self.port = port
         self.password = ""
@@ -101,6 +109,7 @@ class LocalServer:
         atexit.register(self.close)
         try:
             self._take_port()
+            self._take_folder()
             self._make_login(binary)
             self._serve(binary)
             if self._import_schema:
@@ -120,6 +129,17 @@ class LocalServer:
                 self.process.kill()
                 self.process.wait()
             self.process = None
+        if os.getpid() == self._owner:
+            self._let_go()
+
+    def _let_go(self) -> None:
+        if watchdog := self._watchdog:
+            watchdog.kill()
+            watchdog.communicate()
+        if self._lock and sys.platform != "win32":
+            fcntl.flock(self._lock, fcntl.LOCK_UN)  # also for the forks that share it
+            self._lock.close()
+        self._watchdog = self._lock = None
 
     def close(self) -> None:
         """End the process, and delete the data if it was temporary."""
@@ -142,14 +162,24 @@ class LocalServer:
         except (OSError, OverflowError) as error:
             raise SettingsError(f"Cannot use port {self.port}: {error}. Choose another.") from None
 
+    def _take_folder(self) -> None:
+        """Two servers on one database would each miss the other's changes and events."""
+        try:
+            self.dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.dir / LOGIN).parent.mkdir(mode=0o700, exist_ok=True)
+            if sys.platform != "win32":
+                self._lock = (self.dir / LOGIN).with_name("pbqueue.lock").open("wb")
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SettingsError(
+                f"Another server has {self.dir} open. Stop it, or connect to it by its URL."
+            ) from None
+        except OSError as error:
+            raise SettingsError(f"Cannot keep data in {self.dir}: {error.strerror}.") from None
+
     def _make_login(self, binary: str) -> None:
         """Only once, since setting a password again revokes the tokens."""
         saved = self.dir / LOGIN
-        try:
-            self.dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            saved.parent.mkdir(mode=0o700, exist_ok=True)
-        except OSError as error:
-            raise SettingsError(f"Cannot keep data in {self.dir}: {error.strerror}.") from None
         if not (saved.exists() and (self.dir / "data.db").exists()):
             password = secrets.token_hex(20)
             command = [binary, "superuser", "upsert", self.email, password, "--dir", str(self.dir)]
@@ -178,7 +208,23 @@ class LocalServer:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
+                pass_fds=[self._lock.fileno()] if self._lock else [],
             )
+            if sys.platform != "win32":
+                self._watchdog = subprocess.Popen(
+                    [
+                        "/bin/sh",
+                        "-c",
+                        _WATCHDOG,
+                        "sh",
+                        str(self.process.pid),
+                        self._temporary or "",
+                    ],
+                    stdin=subprocess.PIPE,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
             self._await_start(self.process, log)
 
     def _await_start(self, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:

@@ -1,12 +1,14 @@
+import signal
 import socket
 import stat
 import zipfile
 
+import psutil
 import pytest
 
 from pbqueue import Connection, LocalServer, Queue, SettingsError
 from pbqueue.local_server import LOGIN
-from support import Api
+from support import Api, until
 
 
 def test_a_temporary_server_leaves_nothing_behind():
@@ -45,3 +47,20 @@ def test_a_port_in_use_is_refused():
         pytest.raises(SettingsError, match="port"),
     ):
         LocalServer(port=taken.getsockname()[1]).start()
+
+
+def test_a_second_server_on_one_folder_is_refused(tmp_path):
+    with LocalServer(tmp_path, import_schema=False), pytest.raises(SettingsError, match="Another"):
+        LocalServer(tmp_path).start()
+    LocalServer(tmp_path, import_schema=False).start().close()
+
+
+@pytest.mark.parametrize("name", ["SIGHUP", "SIGKILL"])
+def test_the_server_ends_with_a_program_that_a_signal_kills(programs, name):
+    source = (
+        "import pbqueue, time; print(pbqueue.LocalServer().start().process.pid); time.sleep(99)"
+    )
+    program = programs.start("-c", f"import signal; signal.signal(1, signal.SIG_DFL); {source}")
+    server = psutil.Process(int(until(program.output)))
+    program.send_signal(signal.Signals[name])
+    until(lambda: not server.is_running() or server.status() == "zombie")

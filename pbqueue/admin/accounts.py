@@ -33,14 +33,6 @@ _GRANTS = {
     calls.STATUS: ("list", "view", "update"),
     calls.STATS: ("list", "view"),
 }
-_COLLECTION = {
-    "id": ACCOUNTS_ID,
-    "name": ACCOUNTS,
-    "type": "auth",
-    "fields": [{"name": "created", "type": "autodate", "onCreate": True}],
-    **dict.fromkeys(f"{action}Rule" for action in _ACTIONS),
-    "authAlert": {"enabled": False},
-}
 
 
 @dataclass(frozen=True)
@@ -75,7 +67,7 @@ def create(connection: Connection, name: str) -> Steps[Login]:
     session, login = connection.session, Login(_email(name), secrets.token_hex(20))
     yield from access.admit_owners(session)  # a limited login could not set that rule later
     if not (yield from _has_collection(session)):
-        yield from import_collections(session, [_COLLECTION])
+        yield from import_collections(session, [schema.ACCOUNTS_COLLECTION])
     if login.email in (yield from _members(session)):
         raise InvalidOption(f"{login.email} exists. Revoke it first, or choose another name.")
     yield from _grant(session)

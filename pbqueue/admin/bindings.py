@@ -19,20 +19,27 @@ class Fault(NamedTuple):
 def faults(session: Session) -> Steps[list[Fault]]:
     reply = yield from calls.query(session, "bindings")
     present, found = set(reply["triggers"]), []
-    for queue, collection_id, name, spec, fields in reply["bindings"]:
+    for bound in reply["bindings"]:
+        queue, name, spec, fields = (bound[key] for key in ("queue", "name", "spec", "fields"))
         if name is None:
             message = f"{queue} is bound to {spec['collection']}, which was deleted."
             fix = f"Run {command('unbind', queue, spec['collection'])}."
             found.append(Fault(queue, "warning", message, fix))
             continue
         fix = f"Run {command('bind', queue, name)} again, with its options."
-        if {binding_sql.trigger_name(queue, collection_id, on) for on in spec["on"]} - present:
+        if {binding_sql.trigger_name(queue, bound["id"], on) for on in spec["on"]} - present:
             message = f"Changes to {name} do not reach {queue}: the binding's triggers are gone."
             found.append(Fault(queue, "problem", message, fix))
             continue
         if gone := [field for field in spec["changed"] if field.lower() not in fields]:
-            message = f"Every update of {name} reaches {queue}: it has no field {some(gone)} now."
+            message = f"Updates of {name} are held from {queue}: it has no field {some(gone)} now."
             found.append(Fault(queue, "problem", message, fix))
+        elif bound["holds_changes"]:
+            message = f"Updates of {name} from while it lacked a field are held from {queue}."
+            found.append(Fault(queue, "problem", message, fix))
+        if bound["is_backfilling"]:
+            message = f"The backfill of {name} into {queue} has not finished."
+            found.append(Fault(queue, "warning", message, fix))
         if (owner := spec["owner"]) and owner.lower() not in fields:
             message = f"New tasks of {queue} have no owner: {name} has no field {owner} now."
             found.append(Fault(queue, "warning", message, fix))

@@ -98,9 +98,9 @@ def _user_pushes(session: Session) -> Steps[Finding]:
     open_queues = yield from calls.query(session, "open_queues")
     allowed = set(open_queues)
     rule = (yield from access.collection(session, calls.STATUS))["createRule"]
-    marked = yield from steps.sql(session, "SELECT queue FROM queue_counts WHERE state = 'open'")
+    marked = yield from access.marked_open(session)
     said = f"Users may push to {some(sorted(allowed)) or 'no queue'}"
-    if rule == access.create_rule(open_queues) and allowed == {name for (name,) in marked}:
+    if rule == access.create_rule(open_queues) and allowed == set(marked):
         return Finding("user pushes", "ok", f"{said}.")
     message = f"{said}, but the create rule of {calls.STATUS} disagrees."
     fix = "Run `pbqueue allow-users` for each queue that is open, or `pbqueue forbid-users`."
@@ -122,6 +122,15 @@ def _relations(session: Session) -> Steps[Finding]:
         return Finding("relations", "ok", "None of your app's points at the queue's records.")
     message = f"Once the queue deletes what {some(fields)} points at, that record cannot be saved."
     return Finding("relations", "warning", message, "Keep the task's id in a text field instead.")
+
+
+def _migrations(session: Session) -> Steps[Finding]:
+    if edit := (yield from live.edit_before_the_engine(session)):
+        message = f"{edit} fails on a fresh server, where nothing has made that collection yet."
+        return Finding(
+            "migrations", "warning", message, "Run `pbqueue export-setup pb_migrations`."
+        )
+    return Finding("migrations", "ok", "None edits a queue collection before the queue exists.")
 
 
 def _request_log(session: Session) -> Steps[Finding]:
@@ -200,6 +209,7 @@ _SUPERUSER_CHECKS: dict[str, Callable[[Session], Steps[Finding]]] = {
     "bindings": _bindings,
     "user pushes": _user_pushes,
     "relations": _relations,
+    "migrations": _migrations,
     "request log": _request_log,
     "rate limits": _rate_limits,
 }

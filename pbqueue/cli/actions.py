@@ -13,6 +13,7 @@ from pbqueue.cli.common import (
     connect,
     duration_option,
     open_queue,
+    point_to_export,
     selected,
 )
 from pbqueue.cli.listings import task_by_id
@@ -29,7 +30,7 @@ commands = typer.Typer()
 
 Error = Annotated[
     str | None,
-    typer.Option(metavar="TEXT", help="Only those with this text in their reason."),
+    typer.Option(metavar="TEXT", help="Only those whose error has this text."),
 ]
 Limit = Annotated[int | None, typer.Option(min=0, metavar="N", help="At most so many.")]
 OlderThan = Annotated[float | None, duration_option(help="Only those so long in their state.")]
@@ -219,12 +220,33 @@ def configure(
         target.configure(**changes)
     (info,) = selected(target.connection, queue)
     say(f"{queue}: {', '.join(limits(info)) or 'no limits'}")
+    if changes:
+        point_to_export()
 
 
 def _setting(text: str) -> Any:
     if text.lower() == "none":
         return None
     return int(text) if text.isdecimal() else text
+
+
+@commands.command()
+def unschedule(
+    queue: QueueName,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")],
+    url: Url = None,
+) -> None:
+    """Delete a stored schedule.
+
+    One that a worker's code declares comes back when that worker starts.
+
+    \b
+    Example:
+      pbqueue unschedule reports nightly
+    """
+    if not open_queue(queue, url).unschedule(name):
+        raise InvalidOption(f"{queue} has no schedule {name}. `pbqueue schedules` lists them.")
+    say(f"Deleted the schedule {name} of {queue}.")
 
 
 @commands.command()

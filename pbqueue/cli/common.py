@@ -58,14 +58,24 @@ def confirm(question: str, yes: bool) -> None:
 def write_migration(dir: Path, write: Callable[[], Path]) -> None:
     """`write` returns an earlier file if that says the same."""
     earlier = set(dir.glob("*.js"))
-    if (path := write()) in earlier:
+    path = write()
+    if not (new := sorted(set(dir.glob("*.js")) - earlier)):
         say(
             f"Nothing was written: {path} says the same.",
             "A server applies each file only once. To repeat it on one that has, run this "
             "command without --migration, or delete the file and write it again.",
         )
     else:
-        say(f"Wrote {path}", "PocketBase applies it when it next starts.")
+        applies = f"PocketBase applies {'them' if new[1:] else 'it'} when it next starts."
+        say(*(f"Wrote {one}" for one in new), applies)
+
+
+def point_to_export() -> None:
+    say(
+        "This changed only this server. `pbqueue export-setup pb_migrations` writes its set-up "
+        "as a migration for the others.",
+        err=True,
+    )
 
 
 def connect(url: str | None) -> "Connection":

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pbqueue.cli.common import Url, Yes, confirm, connect, write_migration
+from pbqueue.cli.common import Url, Yes, confirm, connect, point_to_export, write_migration
 from pbqueue.cli.output import say
 from pbqueue.errors import InvalidOption
 
@@ -47,6 +47,28 @@ def import_schema(
         say(*(f"Would {change}" for change in changes), "Nothing was changed.")
     else:
         say(*(f"Done: {change}" for change in changes), f"The queue at {connection.url} is ready.")
+        point_to_export()
+
+
+@commands.command()
+def export_setup(
+    dir: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of migrations.")] = Path(
+        "pb_migrations"
+    ),
+    url: Url = None,
+) -> None:
+    """Write this server's queue set-up as migrations.
+
+    They hold the engine, bindings, limits, allow-users, subscriptions and saved schedules.
+
+    \b
+    Example:
+      pbqueue export-setup pb_migrations
+    """
+    from pbqueue.engine.install import setup
+    from pbqueue.wire.drivers import run
+
+    write_migration(dir, lambda: run(setup.export(connect(url).session, dir)))
 
 
 @commands.command()

@@ -14,7 +14,7 @@ from pbqueue.errors import InvalidOption, PayloadError, PBQueueError
 
 if TYPE_CHECKING:
     from pbqueue.client.queue import Queue
-    from pbqueue.engine.push import BulkPush
+    from pbqueue.engine.bulk import BulkPush
 
 commands = typer.Typer()
 
@@ -112,7 +112,7 @@ def _opened(path: str) -> TextIO:
 
 def _push_file(queue: "Queue", payloads: Iterable[str], options: dict[str, Any], skip: int) -> None:
     from pbqueue.admin.phrases import count
-    from pbqueue.engine.push import BulkPush
+    from pbqueue.engine.bulk import BulkPush
     from pbqueue.wire.drivers import run
 
     bad_lines: list[PayloadError] = []
@@ -125,10 +125,10 @@ def _push_file(queue: "Queue", payloads: Iterable[str], options: dict[str, Any],
         except PayloadError as error:
             bad_lines.append(error)
 
-    push = BulkPush(queue.connection.session, queue.name, rows())
+    push = BulkPush(queue.connection.session, queue.name)
     try:
         with counter("Tasks stored") as advance:
-            run(push.run(lambda *_: advance(push.stored)))
+            run(push.run(rows(), lambda *_: advance(push.stored)))
         if bad_lines:
             raise bad_lines[0]
     except KeyboardInterrupt:

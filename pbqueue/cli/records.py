@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pbqueue.cli.common import QueueName, Url, connect, open_queue, write_migration
+from pbqueue.cli.common import QueueName, Url, connect, open_queue, point_to_export, write_migration
 from pbqueue.cli.output import say
 
 commands = typer.Typer()
@@ -46,10 +46,11 @@ def bind(
       pbqueue bind transcribe uploads --on create,update --changed audio --owner owner
     """
     from pbqueue.engine.install import bindings
+    from pbqueue.engine.install.binding_sql import Binding
     from pbqueue.wire.drivers import run
 
     actions = _listed(on) or ["create"]
-    binding = bindings.Binding.parse(queue, collection, actions, _listed(changed), owner, backfill)
+    binding = Binding.parse(queue, collection, actions, _listed(changed), owner, backfill)
     if migration:
         write_migration(migration, lambda: bindings.write_bind(migration, binding))
         return
@@ -57,6 +58,7 @@ def bind(
     say(f"Bound {collection} to {queue}, on {', '.join(binding.on)}.")
     if backfill:
         say(f"Existing records enqueued: {count:,}.")
+    point_to_export()
 
 
 @commands.command()
@@ -75,6 +77,7 @@ def unbind(
         write_migration(migration, lambda: bindings.write_unbind(migration, queue, collection))
     elif open_queue(queue, url).unbind(collection):
         say(f"Unbound {collection} from {queue}.")
+        point_to_export()
     else:
         say(f"{collection} was not bound to {queue}.")
 
@@ -100,6 +103,7 @@ def allow_users(
     """
     open_queue(queue, url).allow_users(collection, cap=cap)
     say(f"Members of {collection} may push to {queue}. Unfinished tasks for each: {cap:,}.")
+    point_to_export()
 
 
 @commands.command()
@@ -112,6 +116,7 @@ def forbid_users(queue: QueueName, url: Url = None) -> None:
     """
     open_queue(queue, url).forbid_users()
     say(f"Users may not push to {queue}.")
+    point_to_export()
 
 
 def _listed(values: list[str] | None) -> list[str]:

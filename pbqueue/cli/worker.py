@@ -1,5 +1,7 @@
 """`pbqueue worker`."""
 
+import math
+import re
 from enum import StrEnum
 from typing import Annotated
 
@@ -23,6 +25,14 @@ class LogLevel(StrEnum):
     critical = "critical"
 
 
+def _size(text: str) -> int:
+    """In bytes. A bare number is MiB."""
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *(?:([kmg])i?b?)?", text.strip().lower())
+    if not found or not float(found[1]):
+        raise typer.BadParameter(f"{text!r} is no size. Write it like 500M or 2G.")
+    return math.ceil(float(found[1]) * {"k": 2**10, "m": 2**20, "g": 2**30}[found[2] or "m"])
+
+
 @commands.command()
 def worker(
     targets: Annotated[
@@ -42,6 +52,13 @@ def worker(
     reload: Annotated[
         bool, typer.Option("--reload", help="Restart when a Python file changes.")
     ] = False,
+    max_tasks: Annotated[
+        int | None, typer.Option(metavar="N", help="Replace a process after so many tasks.")
+    ] = None,
+    max_memory: Annotated[
+        int | None,
+        typer.Option(parser=_size, metavar="SIZE", help="Or once it uses more, as in 500M or 2G."),
+    ] = None,
     url: Url = None,
     log_format: Annotated[
         LogFormat, typer.Option(case_sensitive=False, help="Of the log, on standard error.")
@@ -61,5 +78,16 @@ def worker(
     from pbqueue.worker.supervisor.plan import Plan
     from pbqueue.worker.supervisor.pool import Pool
 
-    plan = Plan(targets, processes, grace, burst, reload, url, log_format.value, log_level.value)
+    plan = Plan(
+        targets,
+        processes,
+        grace,
+        burst,
+        reload,
+        url,
+        log_format.value,
+        log_level.value,
+        max_tasks,
+        max_memory,
+    )
     Pool(plan).run()

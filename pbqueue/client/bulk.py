@@ -1,17 +1,21 @@
 """`push_many`: a stream of tasks stored chunk by chunk, and errors that say how far it got."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Protocol, TypeVar
+import itertools
+from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from pydantic import BaseModel
 
 from pbqueue.client.connection import Connection
 from pbqueue.client.ref import TaskRef
-from pbqueue.engine.push import BulkPush, Options, Stored
+from pbqueue.engine.bulk import BulkPush, Row
+from pbqueue.engine.calls import CALL_BYTES
+from pbqueue.engine.push import PLAIN_ROWS, Options, Stored
 from pbqueue.errors import InvalidOption, PayloadError, PBQueueError, TaskNotKept
 from pbqueue.model import options
 from pbqueue.model.codec import Codec
 from pbqueue.model.options import Entry, PushOptions
+from pbqueue.wire.drivers import arun
 from pbqueue.wire.steps import Steps
 
 R = TypeVar("R")
@@ -32,41 +36,62 @@ class Target(Protocol[R]):
 
 def push_many(queue: Target[R], tasks: object, given: PushOptions) -> Steps[list[TaskRef[R]]]:
     if isinstance(tasks, str | bytes | Mapping | BaseModel) or not isinstance(tasks, Iterable):
-        raise options.invalid("push_many's tasks", type(tasks), "a list or an iterator")
-    if isinstance(after := given.get("after"), Iterator):  # each Entry reads it again
-        given["after"] = list(after)
-    push = BulkPush(
-        queue.connection.session, queue.name, _rows(queue, tasks, given, queue.checked(given))
-    )
-    refs: list[TaskRef[R]] = []
-    try:
-        yield from push.run(
-            lambda chunk, stored: refs.extend(map(queue.ref, stored, chunk.options))
-        )
-    except PBQueueError as error:
-        error.stored, error.args = refs, (f"{error} {_so_far(push)}",)
-        raise
-    except BaseException as error:
-        error.add_note(_so_far(push))
-        raise
-    return refs
+        wanted = "a list or an iterator, or for apush_many an async one"
+        raise options.invalid("push_many's tasks", type(tasks), wanted)
+    with _Pushing(queue, given) as pushing:
+        yield from pushing.store(itertools.starmap(pushing.row, enumerate(tasks)))
+    return pushing.refs
 
 
-def _rows(
-    queue: Target[R], tasks: Iterable[Any], given: PushOptions, common: Options
-) -> Iterator[tuple[str, Options]]:
-    encode = queue.codec.encode
-    for index, task in enumerate(tasks):
+async def apush_many(queue: Target[R], tasks: object, given: PushOptions) -> list[TaskRef[R]]:
+    if not isinstance(tasks, AsyncIterable):
+        return await arun(push_many(queue, tasks, given))
+    with _Pushing(queue, given) as pushing:
+        rows, size = list[Row](), 0
+        async for task in tasks:
+            rows.append(pushing.row(len(pushing.refs) + len(rows), task))
+            if (size := size + len(rows[-1][0])) > CALL_BYTES or len(rows) == PLAIN_ROWS:
+                await arun(pushing.store(rows))
+                rows, size = [], 0
+        await arun(pushing.store(rows))
+    return pushing.refs
+
+
+class _Pushing(Generic[R]):
+    """An error that leaves its block says how far it got."""
+
+    def __init__(self, queue: Target[R], given: PushOptions) -> None:
+        if isinstance(after := given.get("after"), Iterator):  # each Entry reads it again
+            given["after"] = list(after)
+        self._queue = queue
+        self._given = given
+        self._common = queue.checked(given)
+        self._encode = queue.codec.encode
+        self._push = BulkPush(queue.connection.session, queue.name)
+        self.refs: list[TaskRef[R]] = []
+
+    def row(self, index: int, task: object) -> Row:
         try:
             if isinstance(task, Entry):
-                yield encode(task.task), queue.checked(task.over(given))
-            else:
-                yield encode(task), common
+                return self._encode(task.task), self._queue.checked(task.over(self._given))
+            return self._encode(task), self._common
         except (InvalidOption, PayloadError, TaskNotKept) as error:
             error.args = (f"At index {index}: {error}",)
             raise
 
+    def store(self, rows: Iterable[Row]) -> Steps[None]:
+        return self._push.run(
+            rows,
+            lambda chunk, stored: self.refs.extend(map(self._queue.ref, stored, chunk.options)),
+        )
 
-def _so_far(push: BulkPush) -> str:
-    doubt = ", and perhaps the next chunk" if push.in_doubt else ""
-    return f"push_many had stored the first {push.stored:,} tasks{doubt}."
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        doubt = ", and perhaps the next chunk" if self._push.in_doubt else ""
+        so_far = f"push_many had stored the first {self._push.stored:,} tasks{doubt}."
+        if isinstance(error, PBQueueError):
+            error.stored, error.args = self.refs, (f"{error} {so_far}",)
+        elif error:
+            error.add_note(so_far)

@@ -15,7 +15,7 @@ from pbqueue.model.options import Duration
 from pbqueue.model.values import QueueInfo, ScheduleInfo, Throughput, WorkerInfo
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.session import Session
-from pbqueue.wire.settings import Settings
+from pbqueue.wire.settings import SERVED, Settings
 from pbqueue.wire.steps import Steps
 
 if TYPE_CHECKING:
@@ -130,8 +130,17 @@ class Connection:
 
 
 def default_connection() -> Connection:
-    """The connection of the queues that were given none. It follows the environment."""
-    return _default(Settings.from_environment(), os.getcwd())
+    """The connection of the queues that were given none. It follows the environment.
+
+    With no URL there, it follows the folder too, but only to one that `pbqueue serve` serves.
+    """
+    settings = Settings.from_environment()
+    if not settings.url and SERVED.exists():
+        _served_folder[0] = os.getcwd()
+    return _default(settings, "" if settings.url else _served_folder[0])
+
+
+_served_folder = [""]
 
 
 @functools.lru_cache(maxsize=1)

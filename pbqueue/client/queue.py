@@ -3,7 +3,7 @@
 import builtins
 import functools
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable
 from typing import Any, Generic, Literal, TypedDict, Unpack, overload
 
 from typing_extensions import TypeVar
@@ -12,10 +12,11 @@ from pbqueue.client import bulk
 from pbqueue.client.connection import Connection, default_connection
 from pbqueue.client.listing import Tasks
 from pbqueue.client.ref import TaskRef
-from pbqueue.engine import actions, commands, queues, schedules
+from pbqueue.engine import actions, commands, queues
 from pbqueue.engine.actions import Selection
 from pbqueue.engine.calls import FOR_EVER
 from pbqueue.engine.install import access, bindings
+from pbqueue.engine.install.binding_sql import Binding
 from pbqueue.engine.push import Options, Stored
 from pbqueue.engine.pusher import Pusher
 from pbqueue.engine.queues import Progress
@@ -79,9 +80,8 @@ class Queue(Generic[T, R]):
         self.result_ttl = options.seconds_or_none("result_ttl", result_ttl)
         self._connection = connection
         self._type, self._result_type = type, result_type
-        self._log = logger or logging.getLogger("pbqueue")
+        self._log = logger
         self._listeners = Listeners()
-        self._schedules: dict[str, Schedule] = {}
         self.registration = registry.Registration(self.name, self._config)
         """Its handler and hooks. For pbqueue's own use."""
 
@@ -124,7 +124,7 @@ class Queue(Generic[T, R]):
             FOR_EVER if self.result_ttl is None else self.result_ttl,
             self._listeners,
             self._log,
-            self._schedules,
+            self.registration.schedules,
         )
 
     # Pushing
@@ -152,6 +152,14 @@ class Queue(Generic[T, R]):
         `len(error.stored)` tasks are stored.
         """
         return bulk.push_many(self, tasks, given)
+
+    async def apush_many(
+        self,
+        tasks: Iterable[T | Entry[T]] | AsyncIterable[T | Entry[T]],
+        **given: Unpack[PushOptions],
+    ) -> list[TaskRef[R]]:
+        """As `push_many`, also from an async iterable."""
+        return await bulk.apush_many(self, tasks, given)
 
     def checked(self, given: PushOptions) -> Options:
         """Push options as the engine takes them. For pbqueue's own use."""
@@ -202,7 +210,8 @@ class Queue(Generic[T, R]):
     ) -> Steps[int]:
         """Start failed tasks afresh, oldest first, and return their number.
 
-        `error` is text to find in the reason. `spread` scatters their starts over that time.
+        `error` is text to find in the error's type or message. `spread` scatters their starts
+        over that time.
         """
         selection = Selection.parse("failed", limit, error, older_than, newer_than)
         return actions.retry_all(self._session, self.name, selection, spread, dry_run, progress)
@@ -255,25 +264,26 @@ class Queue(Generic[T, R]):
         every: Duration | None = None,
         **given: Unpack[PushOptions],
     ) -> None:
-        """Push `task` at each tick of a cron line or an interval, while this queue has a worker.
+        """Push `task` at each tick of a cron line or an interval.
 
-        This does no I/O. It is stored by this queue's worker, or by `save_schedules`.
+        This does no I/O. It ticks while a worker that declares it runs, or for good once
+        `save_schedules` has stored it.
         """
         declared = Schedule.of(
             Timing.parse(cron, tz, every), self.codec.encode(task), self.checked(given)
         )
-        self._schedules[options.name("A schedule's name", name)] = declared
+        self.registration.add_schedule(options.name("A schedule's name", name), declared)
         self._tell_worker()
 
     @blocking
     def save_schedules(self) -> Steps[None]:
-        """Store the declared schedules from a program that runs no worker."""
-        return schedules.save(self._session, self.name, self._schedules)
+        """Store the declared schedules for all of the queue's workers, until `unschedule`."""
+        return self.registration.schedules.save(self._session, self.name)
 
     @blocking
     def unschedule(self, name: str) -> Steps[bool]:
         """Delete a schedule. False if there was none."""
-        declared = self._schedules.pop(options.name("name", name), None)
+        declared = self.registration.schedules.remove(options.name("name", name))
         stored = yield from commands.run(self._session, "unschedule", self.name, {"name": name})
         return bool(declared or stored)
 
@@ -297,7 +307,7 @@ class Queue(Generic[T, R]):
         Updates count only if a field in `changed` did. `owner` names the field with the id of
         the user who may watch. `backfill` also enqueues the existing records, and counts them.
         """
-        binding = bindings.Binding.parse(self.name, collection, on, changed, owner, backfill)
+        binding = Binding.parse(self.name, collection, on, changed, owner, backfill)
         return bindings.bind(self._session, binding)
 
     @blocking
@@ -432,7 +442,6 @@ class Queue(Generic[T, R]):
         return EventStream(self._listeners, names)
 
     apush = awaitable(push)
-    apush_many = awaitable(push_many)
     asize = awaitable(size)
     astats = awaitable(stats)
     atasks = tasks

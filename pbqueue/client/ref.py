@@ -112,10 +112,23 @@ class TaskRef(Generic[R]):
         return status
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, TaskRef) and other.id == self.id
+        return other is self or (isinstance(other, TaskRef) and other.id == self.id != "")
 
     def __hash__(self) -> int:
         return hash(self.id)
 
     def __repr__(self) -> str:
         return f"<TaskRef {self.id} in {self._home.name!r}>"
+
+
+class PlannedRef(TaskRef[R]):
+    """Of a task in a transaction. It gets its id at the commit, and keeps its hash."""
+
+    __slots__ = ("_planned_id",)
+
+    def __init__(self, home: Home[R], kept: bool, planned_id: str) -> None:
+        super().__init__(home, "", kept, created=True)
+        self._planned_id = planned_id
+
+    def __hash__(self) -> int:
+        return hash(self.id or self._planned_id)

@@ -4,10 +4,11 @@ from typing import Self, TypeVar, Unpack
 
 from pbqueue.client.connection import Connection, default_connection
 from pbqueue.client.queue import Queue
-from pbqueue.client.ref import TaskRef
+from pbqueue.client.ref import PlannedRef, TaskRef
 from pbqueue.engine import calls, notifications
 from pbqueue.engine.install import access
-from pbqueue.engine.push import Chunk, Stored
+from pbqueue.engine.push import Chunk
+from pbqueue.engine.record_ids import RecordIds
 from pbqueue.errors import InvalidOption, TaskNotFound
 from pbqueue.model.options import PushOptions
 from pbqueue.model.values import Record
@@ -28,7 +29,7 @@ class Transaction:
 
     def __init__(self, connection: Connection | None = None) -> None:
         self._session = (connection or default_connection()).session
-        self._writes = records.Writes()
+        self._writes = records.Writes(self._session.local(RecordIds).new)
         self._chunks: list[Chunk] = []
         self._refs: list[tuple[TaskRef[object], Chunk, int]] = []
         self._entered = self._open = False
@@ -55,8 +56,9 @@ class Transaction:
         if not (chunk and chunk.add(payload, checked)):
             self._chunks.append(chunk := Chunk(queue.name))
             chunk.add(payload, checked)
-        ref = queue.ref(Stored("", True), checked)
-        self._refs.append((ref, chunk, len(chunk.payloads) - 1))  # type: ignore[arg-type]
+        place = len(chunk.payloads) - 1
+        ref = PlannedRef(queue, "keep" in checked, chunk.planned_id(place))
+        self._refs.append((ref, chunk, place))  # type: ignore[arg-type]
         return ref
 
     def _pending(self) -> records.Writes:

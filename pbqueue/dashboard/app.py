@@ -26,6 +26,7 @@ from pbqueue.model import options
 from pbqueue.model.options import Duration
 
 STATIC = Path(__file__).with_name("static")
+MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 SHARED_FOR = 2  # seconds for which a view's data serves every page that asks
 CHALLENGE = {"WWW-Authenticate": 'Basic realm="pbqueue", charset="UTF-8"'}
 
@@ -62,7 +63,7 @@ class Dashboard:
         self._recent = Recent()
         routes = [
             Route("/", _page),
-            Mount("/static", StaticFiles(directory=STATIC)),
+            Mount("/static", _Static(directory=STATIC)),
             Route("/metrics", self._metrics),
             Route("/api/login", self._log_in, methods=["POST"]),
             Route("/api/logout", self._log_out, methods=["POST"]),
@@ -139,8 +140,18 @@ class Dashboard:
         return await admin.aprometheus(self._connection)
 
 
+class _Static(StaticFiles):
+    """On Windows `mimetypes` reads the registry, where scripts are often plain text."""
+
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        if kind := MEDIA_TYPES.get(Path(path).suffix):
+            response.headers["content-type"] = f"{kind}; charset=utf-8"
+        return response
+
+
 async def _page(request: Request) -> Response:
-    return FileResponse(STATIC / "index.html")
+    return FileResponse(STATIC / "index.html", media_type="text/html")
 
 
 def _address(request: Request) -> str:

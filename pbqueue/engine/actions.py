@@ -10,6 +10,7 @@ from pbqueue.engine.calls import FOR_EVER
 from pbqueue.engine.queues import Progress
 from pbqueue.errors import InvalidOption
 from pbqueue.model import options
+from pbqueue.model.text import type_and_message
 from pbqueue.model.values import State
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
@@ -43,7 +44,7 @@ class Selection(NamedTuple):
     ) -> "Selection":
         # Blank text, as from an unset variable, would match every task.
         if error is not None and not (isinstance(error, str) and error.strip()):
-            raise options.invalid("error", error, "text to find in the reason")
+            raise options.invalid("error", error, "text to find in the error's type or message")
         return cls(
             tasks.checked_state(state),
             None if limit is None else options.whole("limit", limit, 0, FOR_EVER),
@@ -54,7 +55,7 @@ class Selection(NamedTuple):
 
     def matches(self, task: tasks.Listed) -> bool:
         return (
-            (self.error or "").lower() in task.reason.lower()
+            (not self.error or self.error.lower() in type_and_message(task.reason).lower())
             and task.age >= (self.older_than or -FOR_EVER)
             and (self.newer_than is None or task.age <= self.newer_than)
         )

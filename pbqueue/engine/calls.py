@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from pydantic_core import to_json
+
 from pbqueue.engine import source
 from pbqueue.errors import SchemaError, ServerError, ServerUnavailable
 from pbqueue.wire.calls import Call, Receipt, Refused
@@ -25,11 +27,17 @@ REPORTS = "queue_reports"
 COMMANDS = "queue_commands"
 QUERIES = "queue_queries"
 
-CALL_BYTES = 700_000  # with its escapes, a call of this much text passes a proxy's usual 1 MB
+CALL_BYTES = 950_000  # by `wire_size`, which passes a proxy's usual 1 MB
 LARGE_REPLY = 100_000
 FOR_EVER = 1000 * 365 * 86400
 
 Params = dict[str, Any]
+
+
+def wire_size(text: str) -> int:
+    """The most bytes that text takes in a call, where it is escaped twice."""
+    size = len(text) if text.isascii() else len(text.encode())
+    return size + 3 * (len(to_json(text)) - size) + 1
 
 
 def prepare(verb: str, queue: str = "", params: Params | None = None, **fields: object) -> Call:

@@ -49,6 +49,15 @@ class Details(NamedTuple):
     """A JSON list of ids."""
     expires: float | None = None
     scheduled_for: float | None = None
+    changed_by: str = ""
+    """A JSON list of the queues whose jobs, one after the other, changed its bound record."""
+
+    @classmethod
+    def of(cls, sent: dict[str, Any]) -> "Details":
+        try:
+            return cls(**sent)
+        except TypeError:  # the engine of a later release sends more
+            return cls(**{name: sent[name] for name in cls._fields if name in sent})
 
 
 class ClaimReply(NamedTuple):

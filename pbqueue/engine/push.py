@@ -1,16 +1,16 @@
-"""Storing tasks, in chunks of bounded size."""
+"""Storing tasks in one call."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pbqueue.engine import calls, commands
-from pbqueue.engine.calls import CALL_BYTES
+from pbqueue.engine.calls import CALL_BYTES, wire_size
 from pbqueue.engine.install import access
-from pbqueue.errors import PBQueueError, ServerUnavailable, TaskNotFound
+from pbqueue.errors import TaskNotFound
 from pbqueue.model import options
 from pbqueue.wire.calls import Call, Refused
-from pbqueue.wire.ids import run_of
+from pbqueue.wire.ids import new_id, run_of
+from pbqueue.wire.server import dump
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
@@ -31,13 +31,15 @@ class Stored(NamedTuple):
 class Chunk:
     """Tasks that one call stores, all or none."""
 
-    def __init__(self, queue: str) -> None:
+    def __init__(self, queue: str, most_bytes: int = CALL_BYTES) -> None:
         self.queue = queue
         self.payloads: list[str] = []
         self.options: list[Options] = []
-        self._size = 0
+        self.size = 0
+        self._most_bytes = most_bytes
         self._plain = True
         self._call: Call | None = None
+        self._first_id = ""
 
     def add(self, payload: str, given: Options) -> bool:
         """Take the task if it fits. An empty chunk takes any."""
@@ -47,21 +49,31 @@ class Chunk:
             if count
             else given.keys() <= _PLAIN_OPTIONS
         )
-        size = self._size + (len(payload) if payload.isascii() else len(payload.encode()))
-        if not plain:
-            size += 200 * len(given.get("after", ()))  # a parent costs more work than bytes
-        if count and (size > CALL_BYTES or count >= (PLAIN_ROWS if plain else RICH_ROWS)):
+        size = self.size + wire_size(payload)
+        if not plain:  # a parent costs more work than bytes
+            size += wire_size(dump(given)) + 200 * len(given.get("after", ()))
+        if count and (size > self._most_bytes or count >= (PLAIN_ROWS if plain else RICH_ROWS)):
             return False
         self.payloads.append(payload)
         self.options.append(given)
-        self._size, self._plain = size, plain
+        self.size, self._plain = size, plain
         return True
 
     @property
     def has_owner(self) -> bool:
         return not self._plain and any("owner" in given for given in self.options)
 
+    def planned_id(self, place: int) -> str:
+        """The id that a task will have, unless it meets its key."""
+        self._first_id = self._first_id or new_id()
+        return run_of(self._first_id, place + 1)[place]
+
     def call(self, *, in_batch: bool = False) -> Call:
+        call = self._prepared(in_batch)
+        call.id = self._first_id or call.id
+        return call
+
+    def _prepared(self, in_batch: bool) -> Call:
         if self._plain:
             return calls.prepare("push", self.queue, {"payloads": self.payloads, **self.options[0]})
         pairs = zip(self.payloads, self.options, strict=True)
@@ -110,59 +122,3 @@ class Chunk:
         yield from commands.follow_through(session, own)
         holders = reply.value["holders"]
         return [Stored(holders.get(one, one), one not in holders) for one in ids]
-
-
-def chunks(queue: str, rows: Iterable[tuple[str, Options]]) -> Iterator[Chunk]:
-    chunk = Chunk(queue)
-    for payload, given in rows:
-        if not chunk.add(payload, given):
-            yield chunk
-            chunk = Chunk(queue)
-            chunk.add(payload, given)
-    if chunk.payloads:
-        yield chunk
-
-
-class BulkPush:
-    """Stores a stream of tasks chunk by chunk, and knows at every moment how far it has come."""
-
-    def __init__(self, session: Session, queue: str, rows: Iterable[tuple[str, Options]]) -> None:
-        self._session = session
-        self._chunks = chunks(queue, rows)
-        self._ahead: list[Chunk | BaseException | None] = []
-        self.stored = 0
-        self.in_doubt = 0
-        """How many tasks after those may have been stored too."""
-
-    def run(self, on_stored: Callable[[Chunk, list[Stored]], object]) -> Steps[None]:
-        def count(chunk: Chunk, stored: list[Stored]) -> None:
-            self.stored, self.in_doubt = self.stored + len(stored), 0
-            on_stored(chunk, stored)
-
-        while chunk := self._take():
-            self.in_doubt = len(chunk.payloads)
-            try:
-                stored = yield from chunk.store(self._session, on_sent=self._read_ahead)
-            except KeyboardInterrupt:
-                with contextlib.suppress(PBQueueError):  # a repeat tells what became of the call
-                    count(chunk, (yield from chunk.store(self._session.impatient())))
-                raise
-            except PBQueueError as error:
-                if not (isinstance(error, ServerUnavailable) and self._session.login.token):
-                    self.in_doubt = 0
-                raise
-            count(chunk, stored)
-
-    def _read_ahead(self) -> None:
-        """Encode the next chunk while the server stores this one. An error waits its turn."""
-        if not self._ahead:
-            try:
-                self._ahead.append(next(self._chunks, None))
-            except BaseException as error:
-                self._ahead.append(error)
-
-    def _take(self) -> Chunk | None:
-        self._read_ahead()
-        if isinstance(taken := self._ahead.pop(), BaseException):
-            raise taken
-        return taken

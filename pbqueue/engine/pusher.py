@@ -6,8 +6,8 @@ from collections.abc import Hashable
 from concurrent.futures import Future
 
 from pbqueue.engine.push import Chunk, Options, Stored
-from pbqueue.errors import PBQueueError, RequestTooLarge
-from pbqueue.wire.session import Session
+from pbqueue.errors import PBQueueError, RequestTooLarge, ServerUnavailable
+from pbqueue.wire.session import Session, on_behalf_of
 from pbqueue.wire.steps import SingleFlight, Steps, Wait, caller
 
 
@@ -22,7 +22,11 @@ class _SharedChunk(Chunk):
 
 
 class Pusher:
-    """A lone push goes at once. Those that arrive during its call share the next one."""
+    """A lone push goes at once. Those that arrive during its call share the next one.
+
+    Say A is sending when B and C come. They join one chunk. B, the first, becomes its leader: it
+    waits for A's call, and then sends the chunk. C only waits for B, and leads if B is interrupted.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -41,7 +45,7 @@ class Pusher:
         return (yield from alone.store(self._session))[0]
 
     def _share(self, queue: str, payload: str, given: Options) -> Steps[Stored]:
-        key = (caller(), queue)
+        key = (caller(), queue, self._session.waits_on())
         with self._lock:
             lane = self._lanes.setdefault(key, deque())
             if not (lane and lane[-1].open and lane[-1].add(payload, given)):
@@ -71,12 +75,12 @@ class Pusher:
             return
         try:
             while chunk.outcome is None:
-                yield from self._sending.run(key, lambda: self._send_first(key, chunk))
+                yield from self._sending.run(key, lambda: self._send_oldest_chunk(key, chunk))
         finally:
             chunk.leader = None
             leader.set_result(None)
 
-    def _send_first(self, key: Hashable, own: _SharedChunk) -> Steps[None]:
+    def _send_oldest_chunk(self, key: Hashable, own: _SharedChunk) -> Steps[None]:
         """If this pusher is interrupted, the next one repeats the same call."""
         with self._lock:
             if own.outcome is not None:
@@ -87,6 +91,8 @@ class Pusher:
         try:
             outcome = yield from first.store(self._session)
         except PBQueueError as error:
+            if isinstance(error, ServerUnavailable) and on_behalf_of.get() and first.members > 1:
+                raise  # this job must stop, and the others wait on
             outcome = error
         with self._lock:
             first.outcome = outcome

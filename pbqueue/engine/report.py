@@ -75,6 +75,14 @@ def commit(session: Session, call: Call, writes: list[records.Write]) -> Steps[R
     return read(calls.reply_text(receipt))
 
 
+def skip_own_changes(
+    report: Call, queue: str, collection: str, record: str, queues: list[str]
+) -> Call:
+    """The last call of a batch that starts with `report`: see bindings.sql."""
+    params = {"report": report.id, "collection": collection, "record": record, "queues": queues}
+    return calls.prepare("skip_own_changes", queue, params)
+
+
 def read(text: str) -> ReportReply:
     reply = json.loads(text)
     return ReportReply(reply["refused"], Notifications.of(reply))

@@ -1,10 +1,11 @@
 """Storing schedules, and making their ticks."""
 
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from pbqueue.engine import calls, commands
-from pbqueue.engine.calls import CALL_BYTES
+from pbqueue.engine.calls import CALL_BYTES, wire_size
 from pbqueue.engine.notifications import Notifications
 from pbqueue.errors import InvalidOption
 from pbqueue.model.cron import Timing
@@ -13,6 +14,7 @@ from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
 PAGE = 250
+RETRY_AFTER = 60
 
 
 class Schedule(NamedTuple):
@@ -31,6 +33,37 @@ class Schedule(NamedTuple):
         return cls(timing, payload, checked)
 
 
+class Declared:
+    """The schedules of one `Queue` object."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, Schedule] = {}
+        self.unsaved: dict[str, Schedule] = {}
+        """Since the last `save`."""
+        self._saved_in: Session | None = None
+        self.never_stored: set[str] = set()
+
+    def add(self, name: str, schedule: Schedule) -> None:
+        self.by_name[name] = self.unsaved[name] = schedule
+        self.never_stored.add(name)
+
+    def remove(self, name: str) -> bool:
+        self.unsaved.pop(name, None)
+        self.never_stored.discard(name)
+        return bool(self.by_name.pop(name, None))
+
+    def save(self, session: Session, queue: str) -> Steps[None]:
+        """For all workers of the queue."""
+        if self._saved_in is not session:
+            self._saved_in, self.unsaved = session, dict(self.by_name)
+        while some := some_of(self.unsaved):
+            told = yield from save(session, queue, some)
+            for name in [name for name in some if self.unsaved.get(name) is some[name]]:
+                del self.unsaved[name]
+            self.never_stored -= some.keys()
+            yield from told.send(session)
+
+
 class StoredSchedule(NamedTuple):
     queue: str
     name: str
@@ -40,13 +73,25 @@ class StoredSchedule(NamedTuple):
     @classmethod
     def parse(cls, row: list[Any]) -> "StoredSchedule":
         queue, name, timing, next_at = row
-        return cls(queue, name, Timing(**timing), next_at)
+        cron, tz, every = timing.get("cron"), timing.get("tz", "UTC"), timing.get("every")
+        return cls(queue, name, Timing(cron, tz, every), next_at)
+
+    def is_late(self, clock: float) -> bool:
+        """Whether a wrong clock has left it waiting for too late a tick."""
+        try:
+            return self.timing.skips_ticks(self.next_at, clock)
+        except Exception:  # which `advance` raises once it is due
+            return False
+
+    def postpone(self, clock: float) -> dict[str, Any]:
+        """If `advance` has failed. The tick is made late, perhaps by another worker."""
+        return {"name": self.name, "was": self.next_at, "next_at": clock + RETRY_AFTER}
 
     def advance(self, clock: float) -> dict[str, Any] | None:
         """The arguments of `advance_schedule`, if it is due or was left ahead by a wrong clock."""
         if self.next_at <= clock:
             tick = self.timing.latest(self.next_at, clock)
-        elif self.timing.skips_ticks(self.next_at, clock):
+        elif self.is_late(clock):
             tick = None
         else:
             return None
@@ -63,14 +108,24 @@ class Listed(NamedTuple):
         return cls(reply[0], list(map(StoredSchedule.parse, reply[1])))
 
 
-def save_some(session: Session, queue: str, unsaved: dict[str, Schedule]) -> Steps[Notifications]:
-    """Store as many as one call holds. Each leaves `unsaved` once it is stored."""
-    clock = (yield from calls.ping(session))["clock"]
+def some_of(schedules: dict[str, Schedule], most: int = PAGE) -> dict[str, Schedule]:
+    """As many as one call holds."""
     some, size = dict[str, Schedule](), 0
-    for name, schedule in list(unsaved.items())[:PAGE]:
-        if (size := size + len(schedule.payload)) > CALL_BYTES and some:
+    for name, schedule in list(schedules.items())[:most]:
+        if (size := size + wire_size(schedule.payload) + 1000) > CALL_BYTES and some:
             break
         some[name] = schedule
+    return some
+
+
+def save(
+    session: Session,
+    queue: str,
+    schedules: dict[str, Schedule],
+    worker: str = "",
+    withdrawn: Collection[str] = (),
+) -> Steps[Notifications]:
+    clock = (yield from calls.ping(session))["clock"]
     rows = [
         {
             "name": name,
@@ -79,26 +134,18 @@ def save_some(session: Session, queue: str, unsaved: dict[str, Schedule]) -> Ste
             "options": options,
             "payload": payload,
         }
-        for name, (timing, payload, options) in some.items()
+        for name, (timing, payload, options) in schedules.items()
     ]
-    reply = yield from commands.send(session, "save_schedules", queue, {"schedules": rows})
-    for name, schedule in some.items():
-        if unsaved.get(name) is schedule:
-            del unsaved[name]
-    return reply.notifications
-
-
-def save(session: Session, queue: str, unsaved: dict[str, Schedule]) -> Steps[None]:
-    while unsaved:
-        yield from (yield from save_some(session, queue, unsaved)).send(session)
+    params = {"schedules": rows, "worker": worker, "withdrawn": list(withdrawn)}
+    return (yield from commands.send(session, "save_schedules", queue, params)).notifications
 
 
 def advance(
-    session: Session, queue: str, schedules: list[StoredSchedule], clock: float
+    session: Session, queue: str, worker: str, rows: list[dict[str, Any]]
 ) -> Steps[tuple[Listed, Notifications]]:
-    """Make the ticks that are due among these. Returns the queue's next schedules."""
-    rows = list(filter(None, (schedule.advance(clock) for schedule in schedules)))
-    reply = yield from commands.send(session, "advance_schedules", queue, {"schedules": rows})
+    """Each row is from `StoredSchedule.advance`. Returns the queue's next schedules."""
+    params = {"schedules": rows, "worker": worker}
+    reply = yield from commands.send(session, "advance_schedules", queue, params)
     return Listed.parse(reply.value), reply.notifications
 
 

@@ -1,9 +1,9 @@
 """When a schedule ticks. Times are Unix seconds on the server's clock."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
@@ -14,10 +14,14 @@ from pbqueue.model import options
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
     "@weekly": "0 0 * * 0",
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
 }
+_NEVER = float(options.CENTURY * 70)
+_WEEK = 7 * 86400  # no zone changes its clocks twice in one
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,35 @@ class Timing:
     def next_after(self, now: float) -> float:
         if self.every:
             return _multiple(self.every, now, 1)
+        fields = str(self.cron).split()
+        if len(fields) > 5 or any(field.startswith("*") for field in fields[:2]):
+            return self._next_by_the_real_clock(math.floor(now))
         # In the hour that a clock change repeats, cronsim may answer from its first pass.
         ticks = CronSim(str(self.cron), datetime.fromtimestamp(now, ZoneInfo(self.tz)))
         stamps = (tick.timestamp() for tick in ticks)
-        return next((stamp for stamp in stamps if stamp > now), float(options.CENTURY * 70))
+        return next((stamp for stamp in stamps if stamp > now), _NEVER)
+
+    def _next_by_the_real_clock(self, second: int) -> float:
+        """cronsim misses ticks around some clock changes, so it is asked only between two."""
+        zone = ZoneInfo(self.tz)
+
+        def offset_at(moment: int) -> int:
+            return int(
+                (datetime.fromtimestamp(moment, zone).utcoffset() or timedelta()).total_seconds()
+            )
+
+        while True:
+            offset = offset_at(second + 1)
+            ticks = CronSim(str(self.cron), datetime.fromtimestamp(second + offset, UTC))
+            if not (found := next(ticks, None)):
+                return _NEVER
+            tick = int(found.timestamp()) - offset
+            while second < tick and offset_at(ahead := min(tick, second + _WEEK)) == offset:
+                second = ahead
+            if second == tick:
+                return tick
+            week = range(second + 1, ahead + 1)
+            second += bisect_left(week, True, key=lambda moment: offset_at(moment) != offset)
 
     def latest(self, due: float, now: float) -> float:
         """The last of the ticks from `due` to `now`: missed ticks collapse into it."""

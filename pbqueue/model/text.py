@@ -1,6 +1,7 @@
 """Users' text and errors on their way to a terminal or into the database."""
 
 import os
+import re
 import traceback
 from pathlib import Path
 from types import TracebackType
@@ -9,6 +10,7 @@ from pbqueue.errors import Fail, PayloadError
 
 MAX_REASON = 4000
 MAX_SUMMARY = 300
+_FRAMES = re.compile(r'^[ |]* File ".*\n(?: .*\n)*', re.MULTILINE)
 OWN_CODE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
@@ -43,6 +45,14 @@ def describe(error: BaseException) -> tuple[str, str]:
         lines = traceback.format_tb(frames)
     trace = "".join(shortened(line, MAX_REASON // 3) for line in lines)
     return summary, f"{summary}\n\n{shortened(trace, MAX_REASON - MAX_SUMMARY - 2)}"
+
+
+def type_and_message(reason: str) -> str:
+    """A reason of `describe`'s without the frames, source lines and causes in its traceback."""
+    summary, gap, trace = reason.partition("\n\n")
+    if not (frames := list(_FRAMES.finditer(trace))):
+        return reason
+    return summary + gap + trace[frames[-1].end() :]
 
 
 def shortened(text: str, most: int) -> str:

@@ -55,7 +55,7 @@ class Call:
     def make(self, session: Session, on_sent: Callable[[], object] | None = None) -> Steps[Receipt]:
         repeat, self.sent = self.sent, True
         response = yield from session.send("POST", self.path, self.body, on_sent=on_sent)
-        if response.status == 200 and (receipt := self.receipt_in(_record(response))):
+        if response.status == 200 and (receipt := self.receipt_in(response.json())):
             return receipt
         record = yield from self._stored(session)
         if response.status == 200 and not record:
@@ -75,7 +75,7 @@ class Call:
 
     def _stored(self, session: Session) -> Steps[dict[str, Any]]:
         response = yield from session.send("GET", f"{self._records}/{self.id}")
-        return _record(response) if response.status == 200 else {}
+        return dict(response.json()) if response.status == 200 else {}
 
     def failure(self, session: Session, response: Response) -> Exception:
         if response.status in (200, 404) or _not_unique(response) - {"id"}:
@@ -88,13 +88,6 @@ class Call:
             f"PocketBase refused a write to {self.collection}: {response.explain()} "
             "Its log has the cause, and `pbqueue doctor` checks for the usual ones."
         )
-
-
-def _record(response: Response) -> dict[str, Any]:
-    try:
-        return dict(response.json())
-    except (ValueError, TypeError):
-        raise ServerError("The answer is not PocketBase's. Check the proxy before it.") from None
 
 
 def _receipt(record: dict[str, Any]) -> Receipt | None:

@@ -5,17 +5,22 @@ import contextlib
 import json
 import math
 import time
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 from pbqueue.errors import LoginError, ServerUnavailable, SettingsError, UnsupportedServer
 from pbqueue.wire.process import PerProcess
 from pbqueue.wire.server import TIMEOUT, Server, dump, segment
-from pbqueue.wire.settings import SUPERUSERS
+from pbqueue.wire.settings import SUPERUSERS, Settings
 from pbqueue.wire.steps import Request, Response, SingleFlight, Steps, caller
 
 TOKENS_PER_REQUEST = 4  # a new token can die too, before its first use
+_NOT_ALLOWED = "You are not allowed to perform this request."
 SUPERUSERS_ID = "pbc_3142635823"
+
+renewed_tokens: dict[tuple[str, str], str] = {}
+"""By URL and given token, the latest that came of it. The given one may have expired since."""
 
 
 class Login:
@@ -25,6 +30,15 @@ class Login:
         self._renew_at = 0.0
         self.token = ""
         self.is_superuser = False
+
+    @property
+    def renews_in(self) -> float:
+        """A request after this many seconds refreshes the token, which then has half its life."""
+        return self._renew_at - time.time()
+
+    def settings_for_another_process(self) -> Settings:
+        settings = self._server.settings
+        return replace(settings, token=self.token or settings.token, borrow_token=None)
 
     def send(self, request: Request) -> Steps[Response]:
         """Send a request as this login, with a new token if the old one has died."""
@@ -74,7 +88,9 @@ class Login:
     def _log_in(self, timeout: float) -> Steps[None]:
         settings = self._server.settings
         borrowed = settings.borrow_token() if settings.borrow_token else ""
-        for token in dict.fromkeys(filter(None, (self.token, borrowed, settings.token))):
+        renewed = renewed_tokens.get((settings.url, settings.token))
+        response = None
+        for token in dict.fromkeys(filter(None, (self.token, borrowed, renewed, settings.token))):
             if (response := (yield from self._refresh(token, timeout))).status == 200:
                 return self._accept(response)
         if settings.password:
@@ -85,7 +101,7 @@ class Login:
             response = yield from self._server.send(request)
             if response.status == 200:
                 return self._accept(response)
-        raise (yield from self._why_not())
+        raise (yield from self._why_not(response))
 
     def _accept(self, response: Response) -> None:
         try:
@@ -97,11 +113,13 @@ class Login:
         with contextlib.suppress(KeyError, ValueError):  # measure by the server's clock
             now = parsedate_to_datetime(response.headers["date"]).timestamp() + 1
         self.token = token
+        if given := self._server.settings.token:
+            renewed_tokens[self._server.settings.url, given] = token
         self.is_superuser = claims.get("collectionId") == SUPERUSERS_ID
         self._renew_at = time.time() + max(0.5, (claims.get("exp", math.inf) - now) / 2)
         self._server.has_answered = True
 
-    def _why_not(self) -> Steps[Exception]:
+    def _why_not(self, refusal: Response | None) -> Steps[Exception]:
         settings = self._server.settings
         health = yield from self._server.send(self._server.request("GET", "/api/health", TIMEOUT))
         if health.status != 200 or not health.complaint():
@@ -109,6 +127,12 @@ class Login:
         path = f"/api/collections/{SUPERUSERS}/auth-methods"
         if (yield from self._server.send(self._server.request("GET", path, TIMEOUT))).status == 404:
             return UnsupportedServer(f"{settings.url} is older than PocketBase 0.23. Upgrade it.")
+        if refusal and refusal.status == 403 and _NOT_ALLOWED in refusal.explain():
+            return LoginError(
+                f"{settings.url} admits superusers only from listed addresses, and not from this "
+                "one. Add it to the superuser IPs in PocketBase's settings, or use a login made by "
+                "`pbqueue account`."
+            )
         if not settings.password:
             return LoginError(
                 f"{settings.url} refused the token: it is wrong, expired or revoked. "

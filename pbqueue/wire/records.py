@@ -1,7 +1,6 @@
 """The application's own records: reading them, and changing them in one batch with calls."""
 
-import secrets
-import string
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,10 +14,11 @@ from pbqueue.model import options
 from pbqueue.wire.calls import Call, Receipt, Refused
 from pbqueue.wire.server import dump, segment
 from pbqueue.wire.session import Encoded, Session
-from pbqueue.wire.steps import Pause, Response, Steps
+from pbqueue.wire.steps import Pause, Response, SingleFlight, Steps, caller
 
 DOWNLOAD_TIMEOUT = 300
 PAUSES = (0.2, 1, 3, 6)  # together, twice the window of PocketBase's default rate limit
+LONGEST_PAUSE = 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,25 +61,26 @@ def _unescaped(name: str) -> str:
 class Writes:
     """Changes that wait to be sent together. Each is checked and copied as it is added."""
 
-    def __init__(self) -> None:
+    def __init__(self, new_id: Callable[[str], str]) -> None:
+        self._new_id = new_id
         self.items: list[Write] = []
 
     def create(self, collection: str, data: dict[str, Any]) -> str:
         write = _write("POST", _path(collection, None, _unescaped), data)
-        write.body["id"] = write.body.get("id") or _random_id()
+        write.body["id"] = write.body.get("id") or self._new_id(collection)
         self.items.append(write)
         return str(write.body["id"])
+
+    def updates(self, record_id: str) -> bool:
+        return any(
+            one.method == "PATCH" and one.url.endswith(f"/{record_id}") for one in self.items
+        )
 
     def update(self, collection: str, record_id: str, data: dict[str, Any]) -> None:
         self.items.append(_write("PATCH", _path(collection, record_id or "", _unescaped), data))
 
     def delete(self, collection: str, record_id: str) -> None:
         self.items.append(_write("DELETE", _path(collection, record_id or "", _unescaped), {}))
-
-
-def _random_id() -> str:
-    """As PocketBase makes them. A task's id tells the time, and an app may count on secrecy."""
-    return "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(15))
 
 
 def _write(method: str, url: str, data: dict[str, Any]) -> Write:
@@ -112,9 +113,13 @@ def _as_json(field: str, value: Any) -> Any:
         ) from None
 
 
+def as_write(call: Call) -> Write:
+    return Write("POST", call.path, call.body, [])
+
+
 def commit(session: Session, calls: list[Call], writes: list[Write]) -> Steps[list[Receipt]]:
     """Make the calls and the writes in one transaction. A repeat gets the first one's receipts."""
-    everything = [Write("POST", call.path, call.body, []) for call in calls] + writes
+    everything = list(map(as_write, calls)) + writes
     response = yield from _send(session, _batch(everything))
     if response.status == 403:
         raise SettingsError(
@@ -133,12 +138,51 @@ def commit(session: Session, calls: list[Call], writes: list[Write]) -> Steps[li
 
 def _send(session: Session, batch: Encoded | dict[str, Any]) -> Steps[Response]:
     """A batch that met a rate limit, or timed out on a busy server, may pass a moment later."""
+    response = yield from session.send("POST", "/api/batch", batch)
     for pause in PAUSES:
-        response = yield from session.send("POST", "/api/batch", batch)
-        if not (_timed_out(response) or _failed_item(response)[1].get("status") == 429):
-            return response
+        if not _timed_out(response):
+            break
         yield Pause(pause)
-    return (yield from session.send("POST", "/api/batch", batch))
+        response = yield from session.send("POST", "/api/batch", batch)
+    if _limited_at(response) is None:
+        return response
+    # A refused batch has used up requests too, so several that tried together would all fail.
+    answers: list[Response] = []
+
+    def in_turn() -> Steps[None]:
+        answers.append((yield from _outwait_limit(session, batch, response)))
+
+    while not answers:
+        yield from session.local(_Turns).run(caller(), in_turn)
+    return answers[0]
+
+
+class _Turns(SingleFlight):
+    def __init__(self, _: Session) -> None:
+        super().__init__()
+
+
+def _outwait_limit(
+    session: Session, batch: Encoded | dict[str, Any], response: Response
+) -> Steps[Response]:
+    """A job waits on, unless its batch keeps being cut off in the middle: that one never fits."""
+    places: list[int | None] = []
+    for pause in itertools.chain((0, *PAUSES), itertools.repeat(LONGEST_PAUSE)):
+        never_fits = places[-3:] == [_limited_at(response)] * 3 and (places[-1] or 0) > 1
+        if pause == LONGEST_PAUSE and (never_fits or not session.waits_on()):
+            break
+        yield Pause(pause)
+        response = yield from session.send("POST", "/api/batch", batch)
+        if (place := _limited_at(response)) is None:
+            break
+        places += [place] * (pause == LONGEST_PAUSE)
+    return response
+
+
+def _limited_at(response: Response) -> int | None:
+    """The place of the request that met a rate limit."""
+    place, cause = _failed_item(response)
+    return place if cause.get("status") == 429 else None
 
 
 def _timed_out(response: Response) -> bool:
@@ -157,6 +201,11 @@ def _failure(
             f"PocketBase refused a batch of {len(everything)} requests, and saved none of it: "
             f"{response.explain()} Make fewer changes at once, or raise the batch API's limits "
             "on requests and time in its settings."
+        )
+    if cause.get("status") == 429:
+        return RecordError(
+            f"PocketBase's rate limits cut off a batch after {place} of its {len(everything)} "
+            "requests, so nothing was saved. Make fewer changes at once, or raise the limits."
         )
     if place < len(calls):
         return Refused(f"PocketBase refused the batch, and saved none of it: {dump(cause)}")

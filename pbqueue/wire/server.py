@@ -23,6 +23,10 @@ class Throttled(ServerUnavailable):
         self.wait = wait
 
 
+class ProxyAnswered(ServerUnavailable):
+    """In place of a PocketBase that has answered before."""
+
+
 def segment(name: str) -> str:
     """Text as one part of a URL's path."""
     return quote(name, safe="").replace(".", "%2E")
@@ -57,8 +61,31 @@ class Server:
         if response.status in (408, 500) or response.status >= 502:
             raise ServerUnavailable(f"{self.settings.url} answered {response.explain()}.")
         if response.status == 413:
-            raise RequestTooLarge(
-                f"{self.settings.url} refused {len(request.body or b''):,} bytes (413). "
-                "Raise the body limit of the proxy before it to 32 MB."
+            raise _too_large(self.settings.url, request, response)
+        if self.has_answered and not _is_pocketbases(response):
+            raise ProxyAnswered(
+                f"Something other than PocketBase answered {response.status} at "
+                f"{self.settings.url}. Check the proxy before it."
             )
         return response
+
+
+def _is_pocketbases(response: Response) -> bool:
+    """While a server restarts, a proxy may answer with a 404 or a page of its own."""
+    if response.status >= 300:
+        return "data" in response.complaint()
+    if response.body[:1] in (b"{", b"[") or response.status == 204:
+        return True
+    return "content-disposition" in response.headers  # a file
+
+
+def _too_large(url: str, request: Request, response: Response) -> RequestTooLarge:
+    refused = f"{url} refused {len(request.body or b''):,} bytes (413)."
+    if "data" not in response.complaint():
+        return RequestTooLarge(f"{refused} Raise the body limit of the proxy before it.")
+    if request.url.path.endswith("/api/batch"):
+        return RequestTooLarge(
+            f"{refused} PocketBase's batch API takes 128 MiB by default. "
+            "Save less at once, or raise the batch's largest body size in its settings."
+        )
+    return RequestTooLarge(f"{refused} That is PocketBase's own limit. Send less at once.")

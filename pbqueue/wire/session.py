@@ -4,7 +4,8 @@ import copy
 import random
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from pbqueue.errors import ServerError, ServerUnavailable
 from pbqueue.wire.login import Login
@@ -26,6 +27,15 @@ class Encoded(NamedTuple):
     content_type: str
 
 
+class Caller(Protocol):
+    def waits_for(self, session: "Session") -> bool:
+        """Whether to go on waiting out an outage after `retry_for` has passed."""
+
+
+on_behalf_of: ContextVar[Caller | None] = ContextVar("pbqueue_job", default=None)
+"""While a handler runs, its job."""
+
+
 class Session:
     def __init__(self, settings: Settings, retry_for: float) -> None:
         self.server = Server(settings)
@@ -41,7 +51,7 @@ class Session:
 
     def __reduce__(self) -> tuple[type["Session"], tuple[Settings, float]]:
         """Another process gets the settings, and logs in by itself."""
-        return Session, (self.settings, self.retry_for)
+        return Session, (self.login.settings_for_another_process(), self.retry_for)
 
     def __copy__(self) -> "Session":
         twin = object.__new__(Session)
@@ -87,12 +97,17 @@ class Session:
             except ServerUnavailable as error:
                 backoff = min(2, 0.05 * 2 ** min(tries, 10)) * random.uniform(0.5, 1)
                 wait = error.wait if isinstance(error, Throttled) else backoff
-                if time.monotonic() + wait > start + self._patience():
+                if time.monotonic() + wait > start + self._patience() and not self.waits_on():
                     raise
                 tries += 1
                 yield Pause(wait)
             else:
                 return response._replace(repeated=True) if tries else response
+
+    def waits_on(self) -> bool:
+        """Whether the caller is a job that waits for this server for as long as it takes."""
+        caller = on_behalf_of.get()
+        return bool(caller and self._original is self and caller.waits_for(self))
 
     def _patience(self) -> float:
         return self.retry_for if self.server.has_answered else min(FIRST_CONTACT, self.retry_for)

@@ -3,23 +3,18 @@
 import asyncio
 import contextlib
 import contextvars
-import inspect
-import math
-import threading
 import time
 from types import CoroutineType
 from typing import Any
 
 from pbqueue.wire.drivers import arun
-from pbqueue.wire.process import PerProcess, start_thread
-from pbqueue.worker.claims import Completion
+from pbqueue.wire.session import on_behalf_of
+from pbqueue.worker.claims import Completion, Tasks
 from pbqueue.worker.config import QueueConfig
+from pbqueue.worker.event_loop import Canceller, Loop
 from pbqueue.worker.executor import TIME_SLICE, Executor, current
 from pbqueue.worker.handler import Handler
-from pbqueue.worker.pipeline import Tasks
 from pbqueue.worker.slots import Slots
-
-Loop = asyncio.AbstractEventLoop
 
 
 class AsyncExecutor(Executor):
@@ -59,25 +54,27 @@ class AsyncExecutor(Executor):
 
     async def _run(self) -> None:
         """A task for each job would cost more than a fast handler does."""
-        runner, began = _Runner(self._loop), time.monotonic()
+        canceller, began = Canceller(self._loop), time.monotonic()
         self._runner_began()
         self.wake()
         try:
             while tasks := self._next():
                 result = error = None
-                runner.begin(tasks, self._handler.timeout)
+                canceller.begin(tasks, self._handler.timeout)
+                token = on_behalf_of.set(tasks[0])
                 try:
-                    result = self._pipeline.call(tasks)
-                    if type(result) is CoroutineType or inspect.isawaitable(result):
+                    result = await self._pipeline.call(tasks)
+                    while type(result) is CoroutineType:  # a decorator has not awaited it
                         result = await result
                 except BaseException as raised:
                     if self._loop.is_closed():  # the coroutine is being collected
                         raise
                     error = raised
-                runner.end()
+                on_behalf_of.reset(token)
+                canceller.end()
                 if to_commit := self._finish(tasks, result, error):
                     await self._commit(tasks, to_commit)
-                if runner.task.cancelling() or contextvars.copy_context() != self._context:
+                if canceller.task.cancelling() or contextvars.copy_context() != self._context:
                     return  # the next job gets a clean runner
                 if self._slots.waiting and time.monotonic() > began + TIME_SLICE:
                     return
@@ -132,68 +129,3 @@ class AsyncExecutor(Executor):
         with contextlib.suppress(RuntimeError):  # the loop has ended
             self._loop.call_soon_threadsafe(lambda: self._canary and self._canary.cancel())
         super().close(error)
-
-
-class _Runner:
-    """The asyncio task that calls the handler, and what cancels it when its job must stop."""
-
-    def __init__(self, loop: Loop) -> None:
-        task = asyncio.current_task()
-        assert task
-        self.task = task
-        self._loop = loop
-        self._calling: Tasks = []
-        self._timer: asyncio.TimerHandle | None = None
-
-    def begin(self, tasks: Tasks, timeout: float) -> None:
-        self._calling = tasks
-        for task in tasks:
-            task.interrupt = self._interrupt
-            if task.stop:  # it was halted just after it was taken
-                self._interrupt()
-        if timeout < math.inf:
-            self._timer = self._loop.call_later(timeout, _time_out, tasks)
-
-    def end(self) -> None:
-        self._calling = []
-        if self._timer:
-            self._timer.cancel()
-
-    def _interrupt(self) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has ended
-            self._loop.call_soon_threadsafe(self._cancel)
-
-    def _cancel(self) -> None:
-        if self._calling and all(task.stop for task in self._calling):
-            self.task.cancel()
-
-
-def _time_out(tasks: Tasks) -> None:
-    for task in tasks:
-        task.halt(task.timed_out())
-
-
-class _Background:
-    """The event loop of the async handlers that were given none."""
-
-    def __init__(self) -> None:
-        self.loop: Loop | None = None
-        self.lock = threading.Lock()
-
-
-_background = PerProcess(_Background)
-
-
-def background_loop() -> Loop:
-    background = _background.get()
-    with background.lock:
-        if background.loop is None:
-            loop = background.loop = asyncio.new_event_loop()
-            start_thread("asyncio", lambda: _run_for_ever(loop))
-        return background.loop
-
-
-def _run_for_ever(loop: Loop) -> None:
-    while True:
-        with contextlib.suppress(SystemExit, KeyboardInterrupt):  # from a task of a handler's
-            loop.run_forever()

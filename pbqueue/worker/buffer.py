@@ -56,6 +56,8 @@ class Buffer:
         """Since when it has held no lock. Infinite while it holds one."""
         self.empty_at = -math.inf
         """When the server was last asked, and had nothing that could run."""
+        self.may_start: Callable[[], bool] | None = None
+        """Asked before each task. Once it says no, it must stop the buffer."""
         self._completer = completer
         self._wake = wake
         self._claims: dict[str, Claim] = {}
@@ -75,7 +77,12 @@ class Buffer:
                 return None
             if len(self.waiting) == self._low_water:
                 self._wake(self)
-            if task.stop or now > task.claim.good_until or self.stop_by is not None:
+            if (
+                task.stop
+                or now > task.claim.good_until
+                or self.stop_by is not None
+                or (self.may_start and not self.may_start())
+            ):
                 self.give_back(task)
             elif task.details is NO_DETAILS or self._begin(task, now):
                 task.started = now

@@ -1,6 +1,7 @@
 """A worker's record of the tasks that it holds."""
 
 import math
+import os
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from pbqueue.engine.claim import Ack, ClaimReply, Details
 from pbqueue.engine.report import Outcome
 from pbqueue.errors import JobTimeout, LeaseLost
 from pbqueue.wire.records import Writes
+from pbqueue.wire.session import Session
 from pbqueue.worker.config import ClaimOptions, QueueConfig
 
 NO_DETAILS = Details()
@@ -30,6 +32,7 @@ class Claim:
         self.id = id
         self.queue = queue
         self.options = options
+        self.pid = os.getpid()
         self.arrived = now
         self.clock_offset = clock - now
         """Added to `time.monotonic()`, it gives the server's time."""
@@ -90,7 +93,7 @@ class ClaimedTask:
         self.id = id
         self.payload = payload or "null"
         if details:
-            self.details = Details(**details)
+            self.details = Details.of(details)
 
     @property
     def queue(self) -> QueueConfig:
@@ -103,6 +106,11 @@ class ClaimedTask:
     @property
     def is_open(self) -> bool:
         return self.id in self.claim.open
+
+    def waits_for(self, session: Session) -> bool:
+        """A job's calls to its own server wait out an outage for as long as the worker does."""
+        is_own = session.settings.url == self.queue.session.settings.url
+        return is_own and self.is_open and self.stop is None and os.getpid() == self.claim.pid
 
     def halt(self, why: Exception) -> None:
         if self.stop is None:
@@ -127,6 +135,10 @@ class ClaimedTask:
 
     def log_later(self, level: int, message: str) -> None:
         self.queue.listeners.defer(lambda: self.log(level, message))
+
+
+Tasks = list[ClaimedTask]
+"""Those of one call of the handler: one, or a batch."""
 
 
 class Completion(NamedTuple):

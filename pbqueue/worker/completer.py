@@ -12,19 +12,20 @@ from functools import partial
 from typing import NamedTuple
 
 from pbqueue.engine import report
-from pbqueue.engine.calls import CALL_BYTES
+from pbqueue.engine.calls import CALL_BYTES, wire_size
 from pbqueue.engine.claim import TASKS_PER_CALL
 from pbqueue.engine.report import OUTCOMES_PER_CALL, Note, ReportReply
 from pbqueue.errors import AlreadySettled, PBQueueError, RequestTooLarge, ServerUnavailable
 from pbqueue.wire.calls import Call, Refused
 from pbqueue.wire.session import Session
-from pbqueue.wire.steps import Pause, Steps, Wait
-from pbqueue.worker import heartbeat, outcomes
+from pbqueue.wire.steps import Steps, Wait
+from pbqueue.worker import outcomes
 from pbqueue.worker.claims import Claim, ClaimedTask, Completion
 from pbqueue.worker.events import JobEvent
 from pbqueue.worker.mailbox import Mailbox
 from pbqueue.worker.outcomes import PLAIN_SUCCESS
 from pbqueue.worker.reconnector import Reconnector
+from pbqueue.worker.write_back import commit
 
 PROGRESS_GAP = 0.1
 NOTES_PER_CALL = 500
@@ -105,21 +106,9 @@ class Completer:
 
     def _commit(self, completion: Completion) -> Steps[None]:
         """On the caller's thread, since files may take long to send."""
-        task, session = completion.task, completion.task.queue.session
+        task = completion.task
         call = report.prepare([], [_fenced(completion)], in_batch=True)
-        while True:
-            try:
-                reply = yield from report.commit(
-                    session, call, task.writes.items if task.writes else []
-                )
-                break
-            except Refused:
-                yield from heartbeat.touch(task)  # raises if the fence was the cause
-                raise
-            except ServerUnavailable:
-                if task.claim.options.pulled or not task.is_open:
-                    raise
-                yield Pause(1)  # a handler's work is kept for as long as the outage lasts
+        reply = yield from commit(task, call, task.writes)
         if task.claim.open.pop(task.id, None):
             self._mailbox.post(partial(self._confirm, [completion], reply))
 
@@ -290,7 +279,7 @@ def _fenced(completion: Completion) -> dict[str, object]:
 def _size(completion: Completion) -> int:
     """About how many bytes it adds to a report."""
     outcome = completion.outcome
-    return 200 + len(outcome.get("result", "")) + len(outcome.get("reason", ""))
+    return 300 + wire_size(outcome.get("result", "")) + 2 * wire_size(outcome.get("reason", ""))
 
 
 def _tell_listeners(completion: Completion) -> None:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pbqueue.engine.schedules import Schedule
+from pbqueue.engine.schedules import Declared
 from pbqueue.model.codec import Codec
 from pbqueue.model.text import users_frames
 from pbqueue.wire.session import Session
-from pbqueue.worker.events import Listeners
+from pbqueue.worker.events import Listeners, default_logger
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +24,8 @@ class QueueConfig:
     failed_ttl: float
     result_ttl: float
     listeners: Listeners
-    logger: logging.Logger
-    unsaved_schedules: dict[str, Schedule]
+    logger: logging.Logger | None
+    schedules: Declared
 
     def log(
         self,
@@ -37,13 +37,12 @@ class QueueConfig:
     ) -> None:
         """The user's logging set-up may raise, which must harm no task."""
         trace = None if error is None else (type(error), error, users_frames(error))
+        logger = self.logger or default_logger()
         with contextlib.suppress(Exception):
             try:
-                self.logger.log(
-                    level, line, *args, exc_info=trace, extra={"queue": self.name} | fields
-                )
+                logger.log(level, line, *args, exc_info=trace, extra={"queue": self.name} | fields)
             except KeyError:  # a record factory has taken one of the fields' names
-                self.logger.log(level, line, *args, exc_info=trace)
+                logger.log(level, line, *args, exc_info=trace)
 
     def log_later(
         self, level: int, line: str, *args: object, error: BaseException | None = None

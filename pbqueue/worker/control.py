@@ -76,7 +76,9 @@ class ControlLoop:
         self._maintainer = Maintainer(
             worker_id, intervals, reconnector, self._on_registered, self._notify
         )
-        self._scheduler = Scheduler(self._notify, self._maintainer.sweep_now)
+        self._scheduler = Scheduler(
+            worker_id, self._fetcher.queues_named, self._notify, self._maintainer.sweep_now
+        )
         self._notifier = Notifier(intervals.stats)
         self._roles: list[Role] = [
             self.completer,
@@ -239,6 +241,7 @@ class ControlLoop:
                 queue.listeners.emit("connected", queue.name)
         if not error:
             self._maintainer.register()
+            self._scheduler.start_afresh()
             self.on_subscribed()
 
     def _queues(self) -> list[QueueConfig]:
@@ -301,6 +304,7 @@ class ControlLoop:
                 if not self._fetcher.buffers and (
                     self._dismissed or not self._heartbeat.holds_locks(now)
                 ):
+                    self._scheduler.start_afresh()
                     run(self._maintainer.leave(session, now))
                 run(self._notifier.flush(session))
 
@@ -330,6 +334,7 @@ class ControlLoop:
     def _end(self) -> bool:
         self._stream.leave(self)
         self._heartbeat.stop()
+        self._scheduler.start_afresh()
         _running.get().discard(self)
         if not (ended := self._mailbox.close()):
             _running.get().add(self)

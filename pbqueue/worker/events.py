@@ -21,7 +21,11 @@ EVENT_NAMES: tuple[EventName, ...] = get_args(EventName)
 Listener = Callable[[Any], object]
 
 MAX_BACKLOG = 100_000  # beyond it, the oldest events that a slow listener has not seen are dropped
-log = logging.getLogger("pbqueue")
+
+
+def default_logger() -> logging.Logger:
+    """Made only once it is needed, since `dictConfig` disables the loggers that exist."""
+    return logging.getLogger("pbqueue")
 
 
 @dataclass(frozen=True)
@@ -115,7 +119,7 @@ class _Dispatcher:
                     asyncio.run(called)
             except BaseException:
                 with contextlib.suppress(Exception):
-                    log.exception("A listener raised an error")
+                    default_logger().exception("A listener raised an error")
 
 
 def on_its_loop(listener: Listener) -> Listener:

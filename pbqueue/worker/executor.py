@@ -14,11 +14,11 @@ from functools import partial
 from pbqueue.engine.report import Note
 from pbqueue.worker import outcomes
 from pbqueue.worker.buffer import Buffer, Capacity
-from pbqueue.worker.claims import ClaimedTask
+from pbqueue.worker.claims import ClaimedTask, Tasks
 from pbqueue.worker.config import ClaimOptions, QueueConfig
 from pbqueue.worker.control import ControlLoop
 from pbqueue.worker.handler import Handler
-from pbqueue.worker.pipeline import Pipeline, Tasks, tell_of_failure
+from pbqueue.worker.pipeline import Pipeline, tell_of_failure
 from pbqueue.worker.prefetch import Prefetch
 from pbqueue.worker.slots import Slots
 

@@ -203,7 +203,10 @@ class Fetcher:
         sent = self._in_flight = self._in_flight or self._prepare(now)
         reply = yield from sent.exchange.send(session, self.hand_over if self._incoming else None)
         self._in_flight = None
-        self._accept(sent, reply, time.monotonic())
+        self._accept(sent, reply, now := time.monotonic())
+        # A token lives on only if it is used, and so refreshed, in the second half of its life.
+        poll_in = min(self._intervals.poll, max(0, session.login.renews_in) + 0.1)
+        self._poll_at = min(self._poll_at, now + poll_in)
 
     def _prepare(self, now: float) -> _InFlight:
         acks = self._completer.take_acks()
@@ -242,7 +245,6 @@ class Fetcher:
 
     def _accept(self, sent: _InFlight, reply: ExchangeReply, now: float) -> None:
         self._round_trip += (min(now - sent.asked_at, 1) - self._round_trip) * 0.2
-        self._poll_at = min(self._poll_at, now + self._intervals.poll)
         for claim, ids in sent.acks.items():
             claim.unlock(len(ids))
         acked = {claim.queue.name for claim in sent.acks}

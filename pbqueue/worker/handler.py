@@ -7,13 +7,15 @@ from collections.abc import Callable
 from typing import Any, TypedDict
 
 from pbqueue.errors import InvalidOption
-from pbqueue.model import options
+from pbqueue.model import annotations, options
 from pbqueue.model.options import Duration
 from pbqueue.model.retry import Retry
+from pbqueue.worker.job import Job
 from pbqueue.worker.prefetch import Setting
 
 LEASE = 30
 MAX_STALLS = 3
+NO_YIELD = "A handler with `yield` in it would never run. Use `return`."
 
 
 class HandlerOptions(TypedDict, total=False):
@@ -81,37 +83,49 @@ class Handler:
         self.max_stalls = stall_limit(max_stalls)
         self.batch = None if batch is None else options.whole("batch", batch, 1, 10_000)
         self.batch_wait = options.seconds("batch_wait", batch_wait)
-        self._parameters = _parameters(function)
-        self.takes_job = len(self._parameters) > 1 and (
-            self._parameters[1].default is inspect.Parameter.empty
-            or self._parameters[1].name in ("job", "jobs")
-        )
-        forms = (function, inspect.unwrap(function), type(function).__call__)
+        self._parameters = _positional(function)
+        self.takes_job = len(self._parameters) > 1 and self._is_for_the_job(self._parameters[1])
+        # A decorator may turn one kind into the other, so only the outermost function counts.
+        forms = (function, type(function).__call__)
         self.is_async = any(map(inspect.iscoroutinefunction, forms))
         if any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in forms):
-            raise InvalidOption("A handler with `yield` in it would never run. Use `return`.")
+            raise InvalidOption(NO_YIELD)
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__qualname__", type(self.function).__qualname__)
 
     def task_type(self) -> Any:
         """From the annotation of the first parameter; plain JSON without one."""
         annotation = self._parameters[0].annotation
-        if annotation is inspect.Parameter.empty:
-            return Any
-        if isinstance(annotation, str):
-            scope = getattr(inspect.unwrap(self.function), "__globals__", {})
-            try:
-                annotation = eval(annotation, scope)
-            except NameError:
-                raise InvalidOption(
-                    f"Cannot find the handler's type {annotation}. Name it in Queue[...]."
-                ) from None
+        try:
+            annotation = annotations.resolved(annotation, self.function)
+        except NameError as error:
+            raise InvalidOption(
+                f"Cannot find the handler's type: {error}. Name it in Queue[...]."
+            ) from None
         return (typing.get_args(annotation) or (Any,))[0] if self.batch else annotation
 
+    def _is_for_the_job(self, parameter: inspect.Parameter) -> bool:
+        is_required = parameter.default is parameter.empty
+        if annotations.mentions(parameter.annotation, Job, self.function):
+            return True
+        if annotations.is_open(parameter.annotation, self.function):
+            return is_required or parameter.name in ("job", "jobs")
+        if is_required:
+            raise InvalidOption(
+                f"A handler's second parameter gets the job, so {self.name} cannot take "
+                f"`{parameter}`. Put that value into the task, or give it a default."
+            )
+        return False
 
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+
+def _positional(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    unnamed = [inspect.Parameter("task", inspect.Parameter.POSITIONAL_ONLY)]
     try:
-        signature = inspect.signature(function)
+        signature = annotations.signature(function)
     except ValueError:  # a built-in, which hides its signature
-        return [inspect.Parameter("task", inspect.Parameter.POSITIONAL_ONLY)]
+        return unnamed
     except TypeError:
         raise options.invalid("A handler", function, "a function") from None
     for arguments in ([None], [None, None]):
@@ -120,6 +134,5 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
         except TypeError:
             continue
         by_place = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-        named = [p for p in signature.parameters.values() if p.kind in by_place]
-        return named or [inspect.Parameter("task", inspect.Parameter.POSITIONAL_ONLY)]
+        return [one for one in signature.parameters.values() if one.kind in by_place] or unnamed
     raise InvalidOption(f"A handler takes (task) or (task, job), not {signature}.")

@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from typing_extensions import TypeVar
 
 from pbqueue.engine import tasks
+from pbqueue.engine.record_ids import RecordIds
 from pbqueue.engine.report import Note, Outcome
 from pbqueue.errors import AlreadySettled, Fail, InvalidOption, LeaseLost, RecordError, TaskNotFound
 from pbqueue.model.options import Duration
@@ -184,8 +185,11 @@ class Job(Generic[T]):
 
     def _writes(self) -> records.Writes:
         self._refuse_if_settled()
-        self._claimed.writes = self._claimed.writes or records.Writes()
-        return self._claimed.writes
+        claimed = self._claimed
+        claimed.writes = claimed.writes or records.Writes(
+            claimed.queue.session.local(RecordIds).new
+        )
+        return claimed.writes
 
     atouch = awaitable(touch)
     aack = awaitable(ack)

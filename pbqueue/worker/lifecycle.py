@@ -13,8 +13,10 @@ from pbqueue.errors import InvalidOption
 from pbqueue.wire.drivers import run
 from pbqueue.wire.process import PerProcess, start_thread
 from pbqueue.wire.steps import Steps, Wait, blocked_loop
-from pbqueue.worker.async_executor import AsyncExecutor, Loop, background_loop
+from pbqueue.worker import children, registry
+from pbqueue.worker.async_executor import AsyncExecutor
 from pbqueue.worker.config import QueueConfig
+from pbqueue.worker.event_loop import Loop, background_loop
 from pbqueue.worker.executor import Executor, current
 from pbqueue.worker.handler import Handler
 from pbqueue.worker.registry import Hook, Registration
@@ -62,7 +64,7 @@ def runs_of(registrations: Iterable[Registration]) -> list[Run]:
 def set_handler(registration: Registration, handler: Handler) -> None:
     if (old := run_of(registration)) and not old.executor.buffer.closed.done():
         raise InvalidOption(f"Queue {registration.name!r} is running a handler. close() it first.")
-    _runs.get().pop(registration, None)
+    registration.has_stopped |= bool(_runs.get().pop(registration, None))
     registration.set_handler(handler)
 
 
@@ -88,6 +90,7 @@ def start(
         if concurrency or not run_of(one)
     }
     queues = {one: one.config() for one in new}
+    _refuse_namesakes(queues)
     for session in dict.fromkeys(queue.session for queue in queues.values()):
         yield from calls.ping(session)
     for hook in _distinct(one.on_startup for one in new):
@@ -97,6 +100,7 @@ def start(
     if on_ready:
         on_ready(list(executors.values()))
     group: list[Run] = []
+    children.mark_as_worker(True)
     for one, executor in executors.items():
         if (
             _runs.get().setdefault(one, started := Run(one, executor, loop, group, attended))
@@ -112,6 +116,16 @@ def start(
     for one_run in runs:
         one_run.attended |= attended
     return runs
+
+
+def _refuse_namesakes(new: dict[Registration, QueueConfig]) -> None:
+    """A connection has one worker in a process, so the handlers that it runs already count too."""
+    registry.refuse_namesakes(new)
+    names = {(queue.session, queue.name): one for one, queue in new.items()}
+    for other in running():
+        buffer = other.executor.buffer
+        if buffer.stop_by is None and (one := names.get((buffer.queue.session, buffer.queue.name))):
+            registry.refuse_namesakes([other.registration, one])
 
 
 def _handler_of(registration: Registration, concurrency: int | None) -> Handler:
@@ -133,7 +147,7 @@ def _executor(
     slots = shared or Slots(concurrency)
     if handler.is_async:
         return AsyncExecutor(queue, handler, slots, concurrency, loop or background_loop())
-    return ThreadExecutor(queue, handler, slots, concurrency)
+    return ThreadExecutor(queue, handler, slots, concurrency, loop)
 
 
 def close(runs: Sequence[Run], grace: float) -> Steps[None]:
@@ -173,7 +187,9 @@ def _end(runs: Sequence[Run]) -> Steps[None]:
         for one in ours:
             if run_of(one.registration) is one:
                 _runs.get().pop(one.registration, None)
+                one.registration.has_stopped = True
             one.ended.set_result(None)
+        children.mark_as_worker(bool(running()))
     for one in runs:
         yield Wait(
             one.executor.buffer.queue.listeners.flushed(), one.executor.control.intervals.flush

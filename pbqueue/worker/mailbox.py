@@ -1,9 +1,9 @@
 """How other threads reach the control thread, which runs for as long as it has work."""
 
 import contextlib
+import queue
 import threading
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
 
 from pbqueue.wire.process import start_thread
 
@@ -12,7 +12,7 @@ class Mailbox:
     def __init__(self, run: Callable[[], None]) -> None:
         self._run = run
         # Unlike an Event, a SimpleQueue is safe in a signal handler.
-        self._messages: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._messages: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._lock = threading.RLock()
         self.thread: threading.Thread | None = None
 
@@ -31,7 +31,7 @@ class Mailbox:
 
     def read(self, timeout: float) -> None:
         """Wait for a message, and act on those that have come by then."""
-        with contextlib.suppress(Empty):
+        with contextlib.suppress(queue.Empty):
             first = self._messages.get(timeout=max(0, timeout))
             if first:
                 first()

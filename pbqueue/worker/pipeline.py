@@ -2,21 +2,21 @@
 
 import logging
 import math
+import os
 import random
 import time
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from pbqueue.errors import Fail, JobTimeout, LeaseLost, PayloadError, Snooze, TaskCancelled
+from pbqueue.model.retry import Retry
 from pbqueue.wire.steps import Steps
-from pbqueue.worker import outcomes
+from pbqueue.worker import children, outcomes
 from pbqueue.worker.buffer import Buffer
-from pbqueue.worker.claims import ClaimedTask, Completion
+from pbqueue.worker.claims import ClaimedTask, Completion, Tasks
 from pbqueue.worker.completer import Completer
-from pbqueue.worker.handler import Handler
+from pbqueue.worker.handler import NO_YIELD, Handler
 from pbqueue.worker.job import Job
-
-Tasks = list[ClaimedTask]
-"""Those of one call of the handler: one, or a batch."""
 
 
 class Pipeline:
@@ -33,7 +33,7 @@ class Pipeline:
         if self._size > 1 and time.monotonic() < self.due_at():
             return tasks
         while task := self._buffer.take(time.monotonic()):
-            if decode(task, self._completer):
+            if decode(task, self._completer, self._handler.retry):
                 tasks.append(task)
                 if len(tasks) == self._size:
                     break
@@ -60,6 +60,10 @@ class Pipeline:
 
     def finish(self, tasks: Tasks, result: Any, error: BaseException | None) -> list[Completion]:
         """Judge and complete each task. Returns the successes that have records to `commit`."""
+        if os.getpid() != tasks[0].claim.pid:
+            children.end_fork(error)
+        if result is not None and isinstance(result, GeneratorType | AsyncGeneratorType):
+            result, error = None, Fail(NO_YIELD)
         now = time.monotonic()
         took = now - tasks[0].started
         self._record_time(took, now, len(tasks))
@@ -122,8 +126,7 @@ class Pipeline:
         return stopping and "shutdown" in str(error)
 
     def retry_in(self, task: ClaimedTask, error: BaseException) -> float | None:
-        retry = None if isinstance(error, Fail) else self._handler.retry
-        return retry.wait(task.attempt, error, random.random()) if retry else None
+        return _retry_in(task, error, self._handler.retry)
 
     def commit(self, to_commit: list[Completion]) -> Steps[None]:
         for completion in to_commit:
@@ -141,17 +144,23 @@ class Pipeline:
             abort(task, fault, self._completer)
 
 
-def decode(task: ClaimedTask, completer: Completer) -> bool:
-    """A task that does not fit the queue's type fails alone, with its payload kept."""
+def decode(task: ClaimedTask, completer: Completer, retry: Retry | None = None) -> bool:
+    """A payload that does not fit fails its attempt. In a deploy, a newer worker may take it."""
     try:
         task.task = task.claim.queue.codec.decode(task.payload)
     except BaseException as error:  # the type's own validators may raise anything
         try:
-            completer.complete(failure(task, error, None))
+            completer.complete(failure(task, error, _retry_in(task, error, retry)))
         except BaseException as fault:
             abort(task, fault, completer)
         return False
     return True
+
+
+def _retry_in(task: ClaimedTask, error: BaseException, retry: Retry | None) -> float | None:
+    if not retry or isinstance(error, Fail):
+        return None
+    return retry.wait(task.attempt, error, random.random())
 
 
 def failure(task: ClaimedTask, error: BaseException, retry_in: float | None) -> Completion:

@@ -1,11 +1,13 @@
-"""Each queue's handler and hooks, as a program declares them."""
+"""Each queue's handler, hooks and schedules, as a program declares them."""
 
 import contextlib
 import gc
-import multiprocessing
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from pbqueue.engine.schedules import Declared, Schedule
+from pbqueue.errors import InvalidOption
+from pbqueue.worker import children
 from pbqueue.worker.config import QueueConfig
 from pbqueue.worker.handler import Handler
 
@@ -19,32 +21,72 @@ class Registration:
         self.handler: Handler | None = None
         self.on_startup: list[Hook] = []
         self.on_shutdown: list[Hook] = []
+        self.schedules = Declared()
         self.closed_by_user = False
+        self.has_stopped = False
+        """Whether its handler has been closed, or has worked and stopped. Another may follow."""
 
     def set_handler(self, handler: Handler) -> None:
-        self.handler, self.closed_by_user = handler, False
-        _with_handlers[self] = None
-        _pinned.add(self)
+        if (old := self.handler) and old.function != handler.function and not self.has_stopped:
+            raise InvalidOption(
+                f"Queue {self.name!r} has the handler {old.name}, so {handler.name} would get its "
+                "tasks. Give each function a queue of its own, or close() this one first."
+            )
+        self.handler, self.closed_by_user, self.has_stopped = handler, False, False
+        self._remember()
         if _collected and self not in _collected[-1]:
             _collected[-1].append(self)
 
+    def add_schedule(self, name: str, schedule: Schedule) -> None:
+        self.schedules.add(name, schedule)
+        self._remember()
 
-_with_handlers = weakref.WeakKeyDictionary[Registration, None]()
+    def _remember(self) -> None:
+        _known[self] = None
+        _pinned.add(self)
+
+
+_known = weakref.WeakKeyDictionary[Registration, None]()
 _pinned: set[Registration] = set()
-"""A handler counts even if the program keeps no reference to its queue."""
+"""A declaration counts even if the program keeps no reference to its queue."""
 _collected: list[list[Registration]] = []
 
 
 def with_handlers() -> list[Registration]:
-    if len(_with_handlers) > len(_pinned):
+    if len(_known) > len(_pinned):
         gc.collect()
-    return list(_with_handlers)
+    return [one for one in _known if one.handler]
+
+
+def with_unstored_schedules() -> list[Registration]:
+    return [one for one in list(_known) if one in _pinned and one.schedules.never_stored]
+
+
+def refuse_namesakes(registrations: Iterable[Registration]) -> None:
+    """Of two functions on one queue, either could get any task."""
+    named: dict[str, list[Registration]] = {}
+    for one in filter(lambda one: one.handler, registrations):
+        for other in named.setdefault(one.name, []):
+            assert one.handler and other.handler
+            if other.handler.function != one.handler.function and _share_tasks(one, other):
+                raise InvalidOption(
+                    f"Two queues named {one.name!r} have different handlers, {other.handler.name} "
+                    f"and {one.handler.name}. Give each a name of its own."
+                )
+        named[one.name].append(one)
+
+
+def _share_tasks(one: Registration, other: Registration) -> bool:
+    sessions = one.config().session, other.config().session
+    return sessions[0] is sessions[1] or sessions[0].settings.url == sessions[1].settings.url
 
 
 @contextlib.contextmanager
 def scope() -> Iterator[None]:
-    """What is declared meanwhile lasts only while something refers to it. For tests."""
+    """For a test on an empty server. What it declares lasts only while something refers to it."""
     earlier = set(_pinned)
+    for one in list(_known):
+        one.schedules.unsaved = dict(one.schedules.by_name)
     try:
         yield
     finally:
@@ -62,5 +104,4 @@ def collecting() -> Iterator[list[Registration]]:
 
 
 def only_registering() -> bool:
-    reimporting = getattr(multiprocessing.current_process(), "_inheriting", False)
-    return bool(_collected or reimporting)
+    return bool(_collected) or children.is_importing_for_a_handler()

@@ -3,7 +3,6 @@
 import atexit
 import concurrent.futures.thread  # noqa: F401 - its exit hook must be older than ours
 import contextlib
-import os
 import signal
 import sys
 import threading
@@ -11,8 +10,10 @@ from collections.abc import Iterator
 
 from pbqueue.wire.drivers import run
 from pbqueue.worker import lifecycle
+from pbqueue.worker.children import handle_signal
 from pbqueue.worker.control import dismiss_idle
 from pbqueue.worker.lifecycle import Run
+from pbqueue.worker.unstored import warn_of_unstored_schedules
 
 EXIT_GRACE = 5.0
 
@@ -23,23 +24,20 @@ def stopping_on_signals(grace: float) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    graces, pid = [grace], os.getpid()
+    graces = [grace]
 
-    def on_signal(number: int, _: object) -> None:
-        if os.getpid() != pid:  # a handler's own fork
-            signal.signal(number, previous[signal.Signals(number)] or signal.SIG_DFL)
-            signal.raise_signal(number)
+    def on_signal(*_: object) -> None:
         this_time = graces.pop() if graces else 0
         for one in lifecycle.running():
             one.registration.closed_by_user = True
             one.executor.buffer.stop(this_time)
 
-    previous = {one: signal.signal(one, on_signal) for one in (signal.SIGINT, signal.SIGTERM)}
+    previous = {one: handle_signal(one, on_signal) for one in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:
         for one, handler in previous.items():
-            signal.signal(one, handler or signal.SIG_DFL)
+            signal.signal(one, handler)
 
 
 def _stop_at_exit(runs: list[Run]) -> None:
@@ -63,6 +61,7 @@ def _on_main_threads_end() -> None:
 def _on_exit() -> None:
     _stop_at_exit(lifecycle.running())
     dismiss_idle()
+    warn_of_unstored_schedules()
 
 
 with contextlib.suppress(RuntimeError):  # imported as the interpreter was already ending

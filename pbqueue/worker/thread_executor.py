@@ -5,22 +5,31 @@ import contextvars
 import inspect
 import threading
 import time
+from concurrent.futures import wait
 from typing import Any
 
 from pbqueue.wire.drivers import run
 from pbqueue.wire.process import start_thread
+from pbqueue.wire.session import on_behalf_of
+from pbqueue.worker.claims import Tasks
 from pbqueue.worker.config import QueueConfig
+from pbqueue.worker.event_loop import Canceller, Loop, background_loop
 from pbqueue.worker.executor import TIME_SLICE, Executor, current
 from pbqueue.worker.handler import Handler
-from pbqueue.worker.pipeline import Tasks
 from pbqueue.worker.slots import Slots
 
 
 class ThreadExecutor(Executor):
     def __init__(
-        self, queue: QueueConfig, handler: Handler, slots: Slots, concurrency: int
+        self,
+        queue: QueueConfig,
+        handler: Handler,
+        slots: Slots,
+        concurrency: int,
+        loop: Loop | None,
     ) -> None:
         super().__init__(queue, handler, slots, concurrency)
+        self._loop = loop
         self._asleep: list[threading.Lock] = []
         """Releasing one has its thread run again, unless it is among the dismissed."""
         self._dismissed: list[threading.Lock] = []
@@ -64,13 +73,34 @@ class ThreadExecutor(Executor):
     def _handle(self, tasks: Tasks) -> None:
         result = error = None
         try:
-            result = contextvars.copy_context().run(self._pipeline.call, tasks)
-            if result is not None and inspect.isawaitable(result):  # as from a lambda
-                result = asyncio.run(_awaited(result))
+            result = contextvars.copy_context().run(self._call, tasks)
         except BaseException as raised:
             error = raised
         if to_commit := self._pipeline.finish(tasks, result, error):
             run(self._pipeline.commit(to_commit))
+
+    def _call(self, tasks: Tasks) -> Any:
+        on_behalf_of.set(tasks[0])
+        result = self._pipeline.call(tasks)
+        if result is not None and inspect.isawaitable(result):
+            return self._await(tasks, result)
+        return result
+
+    def _await(self, tasks: Tasks, awaitable: Any) -> Any:
+        """A lambda or a decorator has handed on an async function's call. It runs as those do."""
+        loop = self._loop or background_loop()
+        left = tasks[0].started + self._handler.timeout - time.monotonic()
+        future = asyncio.run_coroutine_threadsafe(_awaited(awaitable, tasks, loop, left), loop)
+        while not (future.done() or loop.is_closed()):
+            wait([future], 0.5)
+        if not future.done() or future.cancelled():  # the loop has ended
+            for task in tasks:
+                self.buffer.give_up(task)
+            return None
+        result, error = future.result()
+        if error:
+            raise error
+        return result
 
     def close(self, error: BaseException | None) -> None:
         super().close(error)
@@ -80,5 +110,17 @@ class ThreadExecutor(Executor):
             alarm.release()
 
 
-async def _awaited(awaitable: Any) -> Any:
-    return await awaitable
+async def _awaited(
+    awaitable: Any, tasks: Tasks, loop: Loop, timeout: float
+) -> tuple[Any, BaseException | None]:
+    """The error is returned, since `SystemExit` would end the loop."""
+    canceller = Canceller(loop)
+    canceller.begin(tasks, timeout)
+    try:
+        return await awaitable, None
+    except BaseException as error:
+        if canceller.task.cancelling() and not all(task.stop for task in tasks):
+            raise
+        return None, error
+    finally:
+        canceller.end()

@@ -14,8 +14,8 @@ from pbqueue.wire.drivers import arun, awaitable, blocking, run
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Pause, Steps, Wait
 from pbqueue.worker import lifecycle, registry
-from pbqueue.worker.async_executor import Loop
 from pbqueue.worker.control import ControlLoop
+from pbqueue.worker.event_loop import Loop
 from pbqueue.worker.handler import slot_count
 from pbqueue.worker.lifecycle import GRACE, OnReady, Run
 from pbqueue.worker.registry import Registration
@@ -36,6 +36,7 @@ class Worker:
 
     def __init__(self, *queues: Workable | Registration, concurrency: int | None = None) -> None:
         self._named = list(dict.fromkeys(map(_registration_of, queues)))
+        registry.refuse_namesakes(self._named)
         self._concurrency = None if concurrency is None else slot_count(concurrency)
         self._started: list[Run] = []
 
@@ -52,7 +53,9 @@ class Worker:
 
     async def adrain(self, timeout: Duration | None = None) -> None:
         limit = options.seconds_or_none("timeout", timeout)
-        await arun(self.serve(drain=True, timeout=limit, loop=asyncio.get_running_loop()))
+        await arun(
+            self.serve(drain=True, timeout=limit, loop=asyncio.get_running_loop(), signals=False)
+        )
 
     @blocking
     def close(self, timeout: Duration = GRACE) -> Steps[None]:
@@ -60,6 +63,7 @@ class Worker:
         grace, registrations = options.seconds("timeout", timeout), self._registrations()
         for registration in registrations:
             registration.closed_by_user = not registry.only_registering()
+            registration.has_stopped = True
         return lifecycle.close(lifecycle.runs_of(registrations), grace)
 
     aclose = awaitable(close)
@@ -85,15 +89,16 @@ class Worker:
         timeout: float | None = None,
         grace: float = GRACE,
         loop: Loop | None = None,
+        signals: bool = True,
         on_ready: OnReady | None = None,
     ) -> Steps[None]:
-        """`wait` and `drain`, for pbqueue's own use. Given a loop, it leaves signals alone."""
+        """`wait` and `drain`, for pbqueue's own use."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         try:
             if not drain and any(one.closed_by_user for one in self._registrations()):
                 return
             runs = yield from self._start(loop, on_ready)
-            with stopping_on_signals(grace) if loop is None else contextlib.nullcontext():
+            with stopping_on_signals(grace) if signals else contextlib.nullcontext():
                 try:
                     yield from _until_drained(runs, deadline) if drain else _until_stopped(runs)
                 except WaitTimeout:

@@ -110,3 +110,14 @@ def test_maintain_frees_stale_locks_and_deletes_what_has_expired(cli, queue, api
     assert stranded.status().state == "running"
     cli("maintain")
     assert [(task.id, task.state) for task in queue.tasks()] == [(stranded.id, "ready")]
+
+
+def test_unschedule(cli, queue):
+    queue.schedule("nightly", 1, every=60)
+    queue.save_schedules()
+    assert cli("unschedule", "jobs", "nightly") == "Deleted the schedule nightly of jobs.\n"
+    assert "has no schedule nightly" in cli.error("unschedule", "jobs", "nightly")
+
+
+def test_a_live_change_of_the_setup_points_to_the_export(cli):
+    assert "pbqueue export-setup" in cli.run("configure", "jobs", "--max-running", 1).err

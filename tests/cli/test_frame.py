@@ -91,7 +91,7 @@ def test_wrong_usage_is_one_line_that_points_to_the_help(bare_cli):
 
 @pytest.mark.parametrize("command", ["purge", "retry"])
 def test_an_empty_error_selects_nothing(bare_cli, command):
-    assert "text to find in the reason" in bare_cli.error(command, "jobs", "--error", "")
+    assert "text to find in the error" in bare_cli.error(command, "jobs", "--error", "")
 
 
 def test_a_closed_standard_input_is_one_line(server):

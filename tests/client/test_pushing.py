@@ -1,3 +1,4 @@
+import asyncio
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
@@ -6,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from pbqueue import (
+    Connection,
     Entry,
     Fail,
     InvalidOption,
@@ -282,3 +284,35 @@ def test_a_name_that_cannot_be_stored_is_refused_at_once():
     for name in ("", "x" * 201, "a\nb", "a\0", "a\\b", "\ud800", None, 5):
         with pytest.raises(InvalidOption, match="A queue's name"):
             Queue(name)
+
+
+@once
+@pytest.mark.parametrize("limit", [1_000_000, 100_000])
+def test_chunks_fit_a_proxys_usual_limit_and_split_under_a_lower_one(proxy, queue, limit):
+    refused = []
+    proxy.rule = lambda line, body: (refused.append(1) or 413) if len(body) > limit else None
+    tasks = [{"n": n, "items": [{"a": "\n", "b": "é"}] * 40} for n in range(1500)]
+    Queue("jobs", connection=proxy.connection()).push_many(tasks)
+    assert bool(refused) == (limit < 1_000_000) and len(refused) < 20
+    assert [task.task for task in queue.tasks()] == tasks
+
+
+@once
+def test_apush_many_takes_an_async_iterable(connection):
+    async def numbers(last):
+        for number in [*range(1500), last]:
+            yield number
+
+    queue = Queue[int]("numbers")
+    assert len(asyncio.run(queue.apush_many(numbers(0)))) == queue.size() == 1501
+    with pytest.raises(PayloadError, match="At index 1500") as raised:
+        asyncio.run(queue.apush_many(numbers("bad")))
+    assert len(raised.value.stored) == queue.size() - 1501 == 1000
+
+
+@once
+def test_a_push_works_from_a_folder_that_was_deleted(connection, tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    assert Queue("jobs").push(1).created and Queue("jobs", connection=Connection()).size() == 1

@@ -325,3 +325,18 @@ def test_retry_yields_to_a_newer_task_with_the_same_key(queue):
     queue.reserve(0).fail()
     queue.push(2, key="k")
     assert (old.retry(), queue.retry(), queue.size()) == (False, 0, 1)
+
+
+def test_error_matches_the_type_and_the_message_and_no_source_line_or_cause(queue):
+    @queue.handler()
+    def send(kind):
+        try:
+            raise TimeoutError("smtp is slow") if kind else KeyError("user")
+        except TimeoutError as error:
+            raise error if kind == 1 else ValueError("x" * 400 + "\n  needle") from None
+
+    queue.push_many([0, 1, 2])
+    queue.drain(30)
+    found = {text: queue.purge(error=text, dry_run=True) for text in ("SMTP", "keyerror", "needle")}
+    assert found == {"SMTP": 1, "keyerror": 1, "needle": 1}
+    assert queue.purge(error="test_results", dry_run=True) == 0

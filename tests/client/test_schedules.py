@@ -88,3 +88,69 @@ def test_a_bad_schedule_is_refused_when_it_is_declared():
     for given in ({"cron": "daily"}, {"every": 1, "after": ["some"]}, {"every": 1, "owner": "a"}):
         with pytest.raises(InvalidOption):
             queue.schedule("bad", 1, **given)
+
+
+def deploy(connection, name, seen):
+    queue = Queue("jobs", connection=connection)
+    queue.schedule(name, name, every=0.1)
+    queue.process()(lambda task: seen.append(task))
+    return queue
+
+
+@once
+@pytest.mark.parametrize("same_process", [True, False])
+def test_a_schedule_stops_with_the_last_worker_that_declares_it(elsewhere, same_process):
+    seen, first = [], elsewhere()
+    saved = Queue("jobs", connection=first)
+    saved.schedule("saved", "saved", every=0.1)
+    saved.save_schedules()
+    old = deploy(first, "old", seen)
+    until(lambda: "old" in seen)
+    old.close()
+    old.purge("ready")
+    deploy(first if same_process else elsewhere(), "new", seen := [])
+    until(lambda: seen.count("new") > 2 and "saved" in seen)
+    assert "old" not in seen
+    assert [schedule.name for schedule in first.schedules()] == ["new", "saved"]
+
+
+@once
+def test_a_worker_that_returns_makes_the_tick_that_others_left(connection, elsewhere, api):
+    declaring = Queue("jobs", connection=connection)
+    declaring.schedule("yearly", "tick", cron="0 0 1 1 *")
+    declaring.handler()((seen := []).append)
+    with declaring.worker():
+        until(connection.schedules)
+    api.sql("UPDATE _queue_schedules SET next_at = 1")
+    assert Queue("jobs", connection=elsewhere()).reserve(0.3) is None
+    with declaring.worker():
+        until(lambda: seen == ["tick"])
+
+
+@once
+@pytest.mark.parametrize(
+    "damage", ["timing = json_set(timing, '$.tz', 'Mars/Base')", "options = 'no JSON'"]
+)
+def test_a_bad_schedule_harms_only_itself(queue, api, damage):
+    queue.schedule("bad", "bad", cron="0 3 * * *")
+    queue.schedule("good", "good", every=0.1)
+    queue.save_schedules()
+    api.sql(f"UPDATE _queue_schedules SET next_at = 1, {damage} WHERE name = 'bad'")
+    worker, seen, errors = Queue("jobs"), [], []
+    worker.on("error", errors.append)
+    worker.process()(seen.append)
+    until(lambda: len(seen) > 2 and errors)
+    assert (set(seen), len(errors)) == ({"good"}, 1)
+
+
+@once
+@pytest.mark.parametrize(
+    ("ending", "is_told"), [("", True), ("queue.size()", True), ("queue.save_schedules()", False)]
+)
+def test_a_schedule_that_is_never_stored_says_so(server, programs, ending, is_told):
+    source = (
+        f"import pbqueue; queue = pbqueue.Queue('a'); queue.schedule('x', 1, every=9); {ending}"
+    )
+    program = programs.start("-c", source)
+    assert program.wait(30) == 0
+    assert ("'x' of a was declared but not stored" in program.output()) == is_told

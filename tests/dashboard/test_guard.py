@@ -1,3 +1,5 @@
+import mimetypes
+
 import pytest
 from fastapi import FastAPI
 
@@ -94,3 +96,9 @@ def test_mounted_it_still_needs_a_login_and_leaves_its_host_alone(app, serve, se
 def test_bad_arguments_are_refused(given):
     with pytest.raises(InvalidOption, match="must be"):
         create_app(**given)
+
+
+def test_scripts_have_their_own_type_whatever_the_system_says(guest, monkeypatch):
+    mimetypes.init()
+    monkeypatch.setitem(mimetypes.types_map, ".js", "text/plain")
+    assert guest.get("static/main.js").headers["content-type"].startswith("text/javascript")

@@ -1,11 +1,14 @@
 import dataclasses
 import enum
 import json
+import threading
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal
-from uuid import UUID
+from uuid import UUID, uuid4
+from zoneinfo import ZoneInfo
 
+import numpy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,8 +16,11 @@ from pydantic import (
     AfterValidator,
     Base64Bytes,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
+    PrivateAttr,
     SecretStr,
     computed_field,
 )
@@ -157,7 +163,7 @@ def circular():
         (Email, {"score": 1}, "to: Field required"),
         (Email, Email.model_construct(to="x"), "to: String should have at least 3"),
         (Email, Email(to="abc", score=float("nan")), "NaN or infinity"),
-        (Email, Email(to="abc", extras={"a": b"x"}), "type bytes"),
+        (Email, Email(to="abc", extras={"a": b"x"}), "not bytes"),
         (int, 1.5, "does not fit int"),
         (Any, {"a": float("inf")}, "NaN or infinity"),
         (Any, {1, 2}, "type set"),
@@ -195,6 +201,25 @@ class Doubled(BaseModel):
     n: Annotated[int, AfterValidator(lambda n: n * 2)]
 
 
+class SameFields(Welcome):
+    pass
+
+
+class Entity(Doubled):
+    def __eq__(self, other):
+        return True
+
+
+class Hidden(BaseModel):
+    local: str = Field("", exclude=True)
+    _token: str = ""
+    _lock: Any = PrivateAttr(default_factory=threading.Lock)
+
+    def with_token(self):
+        self._token = "x"
+        return self
+
+
 class Open(BaseModel):
     model_config = ConfigDict(extra="allow")
 
@@ -204,10 +229,19 @@ class Open(BaseModel):
     [
         (Welcome | Goodbye, Goodbye(), "read as Welcome, not Goodbye"),
         (list[Welcome], [LongWelcome()], "0 would be read as Welcome"),
-        (str | bytes, b"hi", "it changes"),
+        (str | bytes, b"hi", "read as str, not bytes"),
         (Doubled, Doubled(n=1), "n changes"),
-        (Open, Open(photo=b"hi"), "photo changes"),
-        (Any, {1: "a", "1": "b"}, "loses items"),
+        (Open, Open(photo=b"hi"), "photo would be read as str"),
+        (Any, {1: "a"}, "keys that are not strings"),
+        (dict, {1: "a"}, "Use strings as keys"),
+        (dict[str, Any], {"size": (1, 2)}, "read as list, not tuple"),
+        (dict[str, Any], {"mail": Welcome()}, "read as dict, not Welcome"),
+        (Welcome, SameFields(), "read as Welcome, not SameFields"),
+        (Decimal | str, "007", "read as Decimal, not str"),
+        (Annotated[list[int], AfterValidator(lambda some: [*some, 0])], [], "other keys or items"),
+        (Hidden, Hidden(local="x"), "local is private or excluded"),
+        (Hidden, Hidden().with_token(), "_token is private or excluded"),
+        (Entity, Entity(n=1), "n changes"),
     ],
 )
 def test_what_would_come_back_changed_is_refused(kind, value, told):
@@ -216,15 +250,64 @@ def test_what_would_come_back_changed_is_refused(kind, value, told):
 
 
 def test_harmless_differences_pass():
-    class Same(Welcome):
-        pass
+    assert round_trip(Hidden, Hidden()).local == ""
+    assert round_trip(Any, {"size": (2, 3)}) == {"size": [2, 3]}
+    repeated = datetime(2027, 10, 31, 3, 30, tzinfo=ZoneInfo("Europe/Helsinki"), fold=1)
+    assert round_trip(datetime, repeated).timestamp() == repeated.timestamp()
 
-    class Partial(BaseModel):
-        local: str = Field("", exclude=True)
 
-    assert round_trip(Welcome, Same(to="x")) == Welcome(to="x")
-    assert round_trip(Partial, Partial(local="x")) == Partial()
-    assert round_trip(Any, {1: (2, 3)}) == {"1": [2, 3]}
+def test_text_that_is_pushed_for_bytes_is_not_taken_for_base64():
+    assert round_trip(Blob, {"data": "text"}) == Blob(b"text")
+    assert codec_for(Blob).decode('{"data": "_wA="}') == Blob(b"\xff\0")
+
+
+class Edit(BaseModel):
+    id: UUID = Field(default_factory=uuid4)
+    title: str | None = None
+    body: str | None = None
+    tries: int = 3
+    tags: list[str] = []
+    pet: Cat | Dog = Field(Dog(), discriminator="type")
+
+
+def test_unset_fields_stay_unset_and_the_json_stays_plain():
+    (edit := Edit(title=None)).tags.append("added")
+    text = codec_for(Edit).encode(edit)
+    assert json.loads(text) == edit.model_dump(mode="json", exclude={"body"})
+    for read in (codec_for(Edit).decode(text), codec_for(Edit).decode(codec_for(Any).encode(edit))):
+        assert (read, read.model_fields_set, read.pet.model_fields_set) == (edit, {"title"}, set())
+
+
+def test_a_reader_whose_default_has_changed_gets_the_writers():
+    class Later(Edit):
+        tries: int = 9
+
+    assert codec_for(Later).decode(codec_for(Edit).encode(Edit())).tries == 3
+
+
+def test_a_default_that_its_own_validator_would_change_is_left_out():
+    class Shouting(BaseModel):
+        text: Annotated[str, AfterValidator(str.upper)] = "quiet"
+
+    assert round_trip(Shouting, Shouting()).text == "quiet"
+
+
+def test_an_array_arrives_equal_or_is_refused():
+    as_list = BeforeValidator(numpy.asarray), PlainSerializer(lambda array: array.tolist())
+
+    class Vector(BaseModel, arbitrary_types_allowed=True):
+        values: Annotated[numpy.ndarray, *as_list]
+
+    class Raw(BaseModel, arbitrary_types_allowed=True):
+        values: numpy.ndarray
+
+    assert round_trip(Vector, Vector(values=[0.5, 2])).values.tolist() == [0.5, 2]
+    for value in (Vector(values=numpy.ones(2, "float32")), Raw(values=numpy.ones(2))):
+        for kind in (type(value), Any):
+            with pytest.raises(PayloadError):
+                codec_for(kind).encode(value)
+    with pytest.raises(PayloadError, match="type ndarray"):
+        codec_for(Any).encode({"values": numpy.ones(2)})
 
 
 def test_payloads_at_the_limits_pass():

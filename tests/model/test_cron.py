@@ -60,6 +60,36 @@ def test_missed_ticks_collapse_into_the_last_one_and_the_next_is_not_skipped(cas
     assert timing.next_after(now) == min(tick for tick in every if tick > now)
 
 
+@pytest.mark.parametrize(
+    ("zone", "day"),
+    [
+        *[("Australia/Lord_Howe", day) for day in ("2027-04-04", "2027-10-03")],
+        *[("America/Santiago", day) for day in ("2027-04-04", "2027-09-05")],
+        *[("America/Havana", day) for day in ("2027-03-14", "2027-11-07")],
+        *[("Africa/Cairo", day) for day in ("2027-04-30", "2027-10-29")],
+    ],
+)
+def test_no_tick_is_missed_where_clocks_change_at_midnight_or_by_half_an_hour(zone, day):
+    start = int(datetime.fromisoformat(f"{day}T00:00Z").timestamp()) - 2 * 86400
+    moments = range(start, end := start + 4 * 86400, 900)
+    shown = {at: datetime.fromtimestamp(at, ZoneInfo(zone)) for at in moments[1:]}
+    for hour in (0, 1, 2, 3, 12, 23):
+        for weekday in ("*", 0):
+            timing = Timing.parse(f"*/15 {hour} * * {weekday}", zone, None)
+            assert list(ticks(timing, start, end)) == [
+                at
+                for at, local in shown.items()
+                if local.hour == hour and weekday in ("*", local.isoweekday() % 7)
+            ]
+        daily = list(ticks(Timing.parse(f"15 {hour} * * *", zone, None), start, end))
+        assert {round((late - early) / 86400) for early, late in pairwise(daily)} == {1}
+
+
+def test_the_shorthands_have_their_other_names():
+    assert Timing.parse("@midnight", "UTC", None) == Timing.parse("@daily", "UTC", None)
+    assert Timing.parse("@annually", "UTC", None) == Timing.parse("@yearly", "UTC", None)
+
+
 def test_a_tick_is_found_across_a_change_that_skips_the_last_hour_of_a_day():
     timing = Timing.parse("*/30 23 * * 6", "America/Nuuk", None)
     change = datetime(2027, 3, 28, 1, tzinfo=UTC).timestamp()

@@ -3,7 +3,7 @@ import queue as queues
 
 import pytest
 
-from pbqueue import InvalidOption, LocalServer, Queue, RecordEvent
+from pbqueue import InvalidOption, LocalServer, Queue, RecordEvent, ServerUnavailable
 from pbqueue.admin import why
 from pbqueue.local_server import find_binary
 from support import Api
@@ -132,7 +132,7 @@ def test_a_binding_follows_the_rename_of_its_collection(events, uploads, api, ad
     assert api.sql(TRACES) == api.sql("SELECT * FROM _queue_watched") == []
 
 
-def test_bound_fields_can_be_renamed_and_deleted_and_then_every_update_counts(
+def test_bound_fields_can_be_renamed_and_deleted_and_updates_are_held_until_the_next_bind(
     events, uploads, api, change_fields, ada, connection
 ):
     events.bind("uploads", on=ALL, changed=["title", "text"], owner="owner")
@@ -141,11 +141,37 @@ def test_bound_fields_can_be_renamed_and_deleted_and_then_every_update_counts(
     update(api, record, head="new")
     assert change_fields("uploads", drop=["head", "user"]).is_success
     update(api, record, runs=1)
-    assert [action for action, _ in taken(events)] == ["create", "update", "update"]
+    assert events.size() == 1
+    assert [action for action, _ in taken(events)] == ["create"]
     assert api.records("queue_status") == []
     said = why(connection, "events")
-    assert "Every update of uploads reaches events: it has no field title now." in said
+    assert "Updates of uploads are held from events: it has no field title now." in said
     assert "have no owner" in said
+    events.bind("uploads", on=ALL, changed=["text"])
+    assert taken(events) == [("update", record["id"])] * 2
+    assert "held" not in why(connection, "events")
+
+
+def test_a_backfill_goes_in_steps_and_one_that_is_cut_off_goes_on(events, uploads, api, proxy):
+    api.sql(
+        "INSERT INTO uploads (id) WITH RECURSIVE n(i) AS "
+        "(SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 12000) SELECT i FROM n"
+    )
+    steps = []
+    proxy.rule = lambda line, body: (
+        (
+            b'{"query":"INSERT INTO _queue_inbox' in body
+            and (steps.append(1) or len(steps) > 1)
+            and "drop-request"
+        )
+        or None
+    )
+    with pytest.raises(ServerUnavailable):
+        Queue("events", connection=proxy.connection(retry_for=0)).bind("uploads", backfill=True)
+    assert events.size() == 5000 and "has not finished" in why(events.connection, "events")
+    api.sql("DELETE FROM uploads WHERE id = '12000'")
+    api.create("uploads")  # which gets the deleted record's rowid
+    assert (events.bind("uploads", backfill=True), events.size()) == (11_999, 12_000)
 
 
 @pytest.mark.parametrize("changed", [["owner"], []])

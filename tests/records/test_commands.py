@@ -22,7 +22,7 @@ migrate((app) => {
 def pbqueue(line, *more):
     result = CliRunner().invoke(app, [*line.split(), *map(str, more)], catch_exceptions=False)
     assert result.exit_code == 0, result.output
-    return result.output
+    return result.stdout
 
 
 @pytest.fixture

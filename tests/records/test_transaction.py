@@ -114,3 +114,11 @@ def test_the_js_hook_in_the_docs_is_atomic_and_wakes_a_worker(make_collection, a
     for email in ("a@example.com", "b@example.com"):
         made = api.create("orders", email=email)
         assert seen.get(timeout=30) == {"order": made["id"], "email": email}
+
+
+def test_references_differ_before_the_commit_and_are_found_after_it(queue):
+    with Transaction() as tx:
+        by_ref = {tx.push(queue, task): task for task in "ab"}
+        first, second = by_ref
+        assert first != second and first == first
+    assert by_ref[second] == by_ref[queue.get(second.id)] == "b"

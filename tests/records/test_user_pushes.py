@@ -175,3 +175,17 @@ def test_a_bad_grant_is_refused(queue, uploads):
     ]:
         with pytest.raises(InvalidOption, match=complaint):
             queue.allow_users(**given)
+
+
+def test_any_number_of_queues_can_be_open(connection, ada):
+    for number in range(110):
+        Queue(f"open{number}").allow_users()
+    assert ada.create("queue_status", queue="open109", owner=ada.id)["id"]
+
+
+def test_a_user_cannot_forge_the_event_of_a_bound_queue(events, uploads, ada):
+    events.bind("uploads")
+    events.allow_users()
+    forged = {"collection": "users", "id": "someone", "action": "delete"}
+    body = {"queue": "events", "owner": ada.id, "task": forged}
+    assert ada.post("/collections/queue_status/records", json=body).status_code == 400

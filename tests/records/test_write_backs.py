@@ -15,6 +15,7 @@ from pbqueue import (
     Retry,
     Snooze,
     Transaction,
+    Worker,
 )
 from support import until
 
@@ -288,3 +289,46 @@ def test_dates_json_and_unusual_ids_arrive_as_given(make_collection, api, connec
 def test_a_change_that_cannot_be_sent_is_refused_where_it_is_made(change, error):
     with Transaction() as tx, pytest.raises(error):
         change(tx)
+
+
+@pytest.mark.parametrize("changed", [None, ["text"]])
+def test_a_job_that_updates_its_own_record_does_not_start_itself(events, uploads, api, changed):
+    events.bind("uploads", on=["create", "update"], changed=changed)
+    path, seen = f"/collections/uploads/records/{api.create('uploads')['id']}", []
+
+    @events.handler()
+    def handle(event, job):
+        if not seen:  # someone else's change still counts
+            api.ok("PATCH", path, {"text": "theirs"})
+        seen.append(event.action)
+        job.update_record(event.collection, event.id, {"text": f"run {len(seen)}"})
+
+    events.drain(30)
+    assert seen == ["create", "update"]
+
+
+def test_two_queues_that_write_back_start_each_other_only_once(uploads, api):
+    seen, queues = [], [Queue("first"), Queue("second")]
+    for queue, on in zip(queues, (["create", "update"], ["update"]), strict=True):
+        queue.bind("uploads", on=on)
+        queue.handler()(lambda event, job: seen.append(job.queue) or count_a_run(event["id"], job))
+    api.create("uploads")
+    Worker(*queues).drain(30)
+    assert seen == ["first", "second"]
+
+
+def test_a_new_record_gets_an_id_of_its_collections_own_pattern(make_collection, queue, api):
+    def orders(name, generated):
+        id = {"name": "id", "type": "text", "primaryKey": True, "system": True, "required": True}
+        make_collection(name, id | {"pattern": "^ord_\\d{20}$", "autogeneratePattern": generated})
+
+    orders("orders", "ord_[0-9]{20}")
+    orders("manual", "")
+    with Transaction() as tx:
+        first = tx.create_record("orders", {})
+        with pytest.raises(InvalidOption, match="Give the record an id"):
+            tx.create_record("manual", {})
+    ref = queue.push(1, keep=True)
+    queue.handler()(lambda task, job: job.create_record("orders", {}))
+    queue.drain(30)
+    assert {one["id"] for one in api.records("orders")} == {first, ref.result(0)}

@@ -104,7 +104,8 @@ class Engine:
         """Make the ticks that are due, as a worker does."""
         clock, stored = run(schedules.page(self.session, None))
         own = [schedule for schedule in stored if schedule.queue == self.queue]
-        run(schedules.advance(self.session, self.queue, own, clock))
+        rows = list(filter(None, (schedule.advance(clock) for schedule in own)))
+        run(schedules.advance(self.session, self.queue, "worker", rows))
 
     def register(self, worker="worker", failed_ttl=3600, **info):
         return run(workers.register(self.session, worker, info, {self.queue: failed_ttl}))

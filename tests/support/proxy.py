@@ -22,6 +22,7 @@ class Proxy:
         self.rule = lambda line, body: None
         self.requests = []
         """The first line of each."""
+        self.heads = []
         self.delay = 0
         self.mute_streams = False
 
@@ -90,11 +91,12 @@ class Proxy:
             return False
         line = head.decode().partition(" HTTP/")[0]
         self.requests.append(line)
+        self.heads.append(head)
         action = self.rule(line, body)
         if action == "drop-request":
             return False
         if isinstance(action, int):
-            client.sendall(f"HTTP/1.1 {action} Proxy\r\nContent-Length: 0\r\n\r\n".encode())
+            client.sendall(f"HTTP/1.1 {action} Proxy\r\nContent-Length: 6\r\n\r\n<html>".encode())
             return True
         time.sleep(self.delay / 2)
         upstream.sendall(head + body)

@@ -11,6 +11,7 @@ from pocketbase import PocketBase
 import pbqueue
 from pbqueue import (
     Connection,
+    File,
     LocalServer,
     LoginError,
     PBQueueError,
@@ -19,6 +20,8 @@ from pbqueue import (
     SchemaError,
     ServerUnavailable,
     SettingsError,
+    Transaction,
+    UnsupportedServer,
 )
 from support import until
 
@@ -135,7 +138,7 @@ def test_a_missing_schema_names_the_command():
                 action()
 
 
-@pytest.mark.parametrize("trouble", [429, 502, "drop-request"])
+@pytest.mark.parametrize("trouble", [200, 302, 403, 404, 429, 502, "drop-request"])
 def test_a_call_waits_out_passing_trouble(proxy, trouble):
     queue = Queue("jobs", connection=proxy.connection())
     queue.size()
@@ -240,3 +243,28 @@ def test_a_token_that_dies_before_its_first_use_is_replaced_too(proxy, api):
     Queue("jobs", connection=connection).push(1)
     assert (proxy.count("auth-with-password"), size(connection)) == (3, 1)
     api.ok("DELETE", path)
+
+
+def test_the_list_of_superuser_addresses_is_named(own_server, own_api):
+    connection = own_server.connection()
+    size(connection)
+    own_api.ok("PATCH", "/settings", {"superuserIPs": ["192.0.2.1"]})
+    for one in (connection, own_server.connection()):
+        with pytest.raises(LoginError, match="superusers only from listed addresses"):
+            size(one)
+
+
+def test_pocketbases_own_limit_on_a_batch_is_named(own_server, own_api):
+    limits = {"enabled": True, "maxRequests": 50, "timeout": 3, "maxBodySize": 1000}
+    own_api.ok("PATCH", "/settings", {"batch": limits})
+    with (
+        pytest.raises(RequestTooLarge, match="128 MiB"),
+        Transaction(own_server.connection()) as tx,
+    ):
+        tx.create_record("users", {"avatar": File("a.png", b"x" * 2000)})
+
+
+def test_a_host_that_blocks_sql_is_told_from_an_outage(proxy):
+    proxy.rule = lambda line, body: 403 if "/api/sql" in line else None
+    with pytest.raises(UnsupportedServer, match="--migration"):
+        proxy.connection().import_schema()

@@ -1,11 +1,14 @@
 """The forms and options that a handler may have."""
 
+import asyncio
 import functools
+import sys
 
 import pytest
 from pydantic import BaseModel
 
-from pbqueue import InvalidOption, Queue
+from pbqueue import InvalidOption, Job, Queue, Retry, Worker
+from support import until
 
 
 class Email(BaseModel):
@@ -75,3 +78,103 @@ def test_the_type_comes_from_the_handlers_annotation(connection, kind):
 
     queue.drain(30)
     assert seen == [Email(to="a@example.com")]
+
+
+def welcome(user): ...
+def delete(user): ...
+
+
+def test_a_second_handler_is_refused_until_the_queue_is_closed():
+    queue = Queue("jobs")
+    queue.handler()(welcome)
+    queue.handler(concurrency=2)(welcome)
+    with pytest.raises(InvalidOption, match="has the handler welcome, so delete"):
+        queue.handler()(delete)
+    queue.close()
+    queue.handler()(delete)
+
+
+def test_two_queues_of_one_name_cannot_run_different_handlers_in_one_worker(queue):
+    namesake = Queue(queue.name)
+    queue.handler()(welcome)
+    namesake.handler()(delete)
+    for start in (lambda: Worker(queue, namesake), Worker().drain):
+        with pytest.raises(InvalidOption, match="different handlers, welcome and delete"):
+            start()
+    with queue.worker(), pytest.raises(InvalidOption, match="different handlers"):
+        namesake.process()(delete)
+
+
+def test_the_second_parameter_is_the_job_or_has_a_default(queue):
+    def wrong(task, template: str): ...
+    def wrong_later(task, template: "NotImported"): ...  # noqa: F821
+
+    def named_otherwise(task, context: "Job[int] | None" = None):
+        return context.attempt
+
+    def named_alike(task, job: str = "mine"):
+        return job
+
+    for function in (wrong, wrong_later):
+        with pytest.raises(InvalidOption, match="second parameter gets the job"):
+            queue.handler()(function)
+    for function, result in ((named_otherwise, 1), (named_alike, "mine")):
+        queue.process()(function)
+        assert queue.push(0, keep=True).result(30) == result
+        queue.close()
+
+
+def decorated(function, around):
+    return functools.wraps(function)(lambda task: around(function(task)))
+
+
+@pytest.mark.parametrize("around", [asyncio.run, lambda call: call], ids=["blocks", "passes"])
+def test_an_async_function_behind_a_sync_decorator_runs_as_the_call_says(queue, around):
+    queue.process()(decorated(doubled, around))
+    assert queue.push(21, keep=True).result(30) == 42
+
+
+def test_a_call_that_a_decorator_passes_on_shares_the_loop_and_is_cancelled(queue):
+    loops = []
+
+    async def note_loop():
+        loops.append(asyncio.get_running_loop())
+
+    async def sleep(task):
+        await note_loop()
+        await asyncio.sleep(600)
+
+    queue.on_startup(note_loop)
+    queue.handler(timeout=0.05)(decorated(sleep, lambda call: call))
+    ref = queue.push(1)
+    queue.drain(30)
+    assert loops[0] is loops[1] and ref.status().failed_reason.startswith("JobTimeout")
+
+
+@pytest.mark.parametrize(("around", "state"), [(list, "succeeded"), (iter, "failed")])
+def test_a_generator_behind_a_decorator_succeeds_only_if_it_is_run(queue, around, state):
+    queue.handler()(decorated(generator, around))
+    ref = queue.push(1, keep=True)
+    queue.drain(30)
+    assert ref.status().state == state
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are deferred since 3.14")
+def test_annotations_may_name_what_is_defined_later_or_only_for_type_checkers(connection):
+    scope = {"queue": Queue("jobs"), "Email": Email}
+    exec(
+        "@queue.handler()\ndef send(email: Later, job: Job): return email.to\nLater = Email", scope
+    )
+    ref = scope["queue"].push({"to": "a"}, keep=True)
+    scope["queue"].drain(30)
+    assert ref.result(0) == "a"
+
+
+def test_a_payload_that_does_not_fit_follows_retry_and_reaches_a_newer_worker(connection):
+    old, new = Queue[int]("jobs"), Queue[str, str]("jobs")
+    ref = new.push("text")
+    old.process(retry=Retry(max_attempts=1000, delay=0.05, factor=1))(print)
+    until(lambda: ref.status().attempts)
+    old.close()
+    new.process()(str.upper)
+    assert ref.result(30) == "TEXT"

@@ -251,18 +251,18 @@ def test_process_checks_the_login_before_it_returns(server):
         Queue("jobs", connection=wrong).process()(print)
 
 
-def test_wait_raises_the_error_that_ended_the_worker(far_queue, proxy):
-    stopped = []
-    far_queue.on("stopped", stopped.append)
-    far_queue.process()(print)
-    proxy.rule = lambda line, body: 404 if "queue_exchanges" in line else None
-    far_queue.push(1)
+def test_wait_raises_the_error_that_ended_the_worker(own_server):
+    stopped, queue = [], Queue("jobs", connection=own_server.connection())
+    queue.on("stopped", stopped.append)
+    queue.process()(lambda task: task and queue.connection.uninstall())
+    queue.push(True)
     with pytest.raises(SchemaError, match="import-schema") as raised:
-        far_queue.wait()
+        queue.wait()
     assert stopped == [raised.value]
-    proxy.rule = lambda line, body: None
-    far_queue.drain(30)
-    assert far_queue.size() == 0
+    queue.connection.import_schema()
+    queue.push(False)
+    queue.drain(30)
+    assert queue.size() == 0
 
 
 def test_only_wait_and_drain_touch_signal_handlers(queue):

@@ -20,7 +20,9 @@ def restore(proxy):
     proxy.rule = lambda line, body: None
 
 
-@pytest.mark.parametrize("fault", ["drop-request", "drop-response", "hang", 413, 429, 502])
+@pytest.mark.parametrize(
+    "fault", ["drop-request", "drop-response", "hang", 200, 404, 413, 429, 502]
+)
 def test_a_lost_call_loses_no_outcome_and_repeats_no_task(queue, far_queue, proxy, gate, fault):
     queue.push("plain")
     kept = queue.push("kept", keep=True)

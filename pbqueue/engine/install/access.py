@@ -1,11 +1,12 @@
 """Who besides superusers may use the queue. Every rule stays null until the user asks."""
 
+from collections.abc import Collection
 from typing import Any
 
 from pbqueue.engine import calls, commands
 from pbqueue.engine.calls import STATUS
 from pbqueue.engine.install.build import literal
-from pbqueue.engine.install.steps import Step, import_collections
+from pbqueue.engine.install.steps import Step, column, import_collections
 from pbqueue.errors import InvalidOption, LoginError
 from pbqueue.model import options
 from pbqueue.wire.server import segment
@@ -14,7 +15,12 @@ from pbqueue.wire.steps import Steps
 
 OWNER_RULE = '@request.auth.id != "" && owner = @request.auth.id'
 # Only the engine makes this record, so a server that lacks the engine refuses users' pushes.
-_IS_OPEN = '@collection.queue_counts.state ?= "open" && @collection.queue_counts.queue ?= queue'
+_IS_OPEN = (
+    '@collection.queue_counts.state ?= "open" && @collection.queue_counts.queue ?= queue '
+    "&& @collection.queue_counts.users ?= @request.auth.collectionId"
+)
+CREATE_RULE = f"{OWNER_RULE} && @request.body.id:isset = false && {_IS_OPEN}"
+"""The server picks the id: a chosen one could stand in the way of another task's."""
 
 ADMITTING_OWNERS = Step(
     "import",
@@ -26,6 +32,16 @@ ADMITTING_OWNERS = Step(
     ],
 )
 """As `admit_owners`, which must also work on servers that take no SQL."""
+
+SETTING_CREATE_RULE = Step(
+    "import",
+    [
+        "SELECT json_object('collection', json_object('id', id, 'createRule', rule)) AS value "
+        f"FROM _collections, (SELECT iif(max(user_cap), {literal(CREATE_RULE)}, NULL) AS rule "
+        f"FROM _queue_settings) WHERE name = '{STATUS}' AND createRule IS NOT rule"
+    ],
+)
+"""As in `allow_users`, likewise."""
 
 
 def collection(session: Session, name: str) -> Steps[dict[str, Any]]:
@@ -88,19 +104,13 @@ def allow_users(session: Session, queue: str, users: str, cap: int | None) -> St
         yield from set_rules(session, STATUS, {"createRule": rule})
 
 
-def create_rule(open_queues: dict[str, str]) -> str | None:
-    """The server picks the id: a chosen one could stand in the way of another task's."""
-    queues = " || ".join(
-        f'(queue = "{_escaped(name)}" && @request.auth.collectionId = "{_escaped(members)}")'
-        for name, members in open_queues.items()
-    )
-    rule = f"{OWNER_RULE} && @request.body.id:isset = false && ({queues}) && {_IS_OPEN}"
-    return rule if queues else None
+def create_rule(open_queues: Collection[str]) -> str | None:
+    return CREATE_RULE if open_queues else None
 
 
-def _escaped(name: str) -> str:
-    """Names have no backslashes, so this is all that a filter needs."""
-    return name.replace('"', '\\"')
+def marked_open(session: Session) -> Steps[list[str]]:
+    """The queues that have the record which the create rule asks for."""
+    return column(session, "SELECT queue FROM queue_counts WHERE state = 'open'")
 
 
 def enable_batch(session: Session, *, dry_run: bool) -> Steps[list[str]]:

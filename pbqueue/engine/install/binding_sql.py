@@ -16,6 +16,7 @@ from pbqueue.wire.server import dump
 
 # A collection's id differs between servers, so the SQL has blanks for it and for the table.
 ID_AS_HEX, TABLE = "<id>", "<table>"
+ROWS_PER_STEP = 5000
 
 _EVENTS = {
     "create": ("AFTER INSERT", "NEW"),
@@ -62,17 +63,45 @@ class Binding(NamedTuple):
         spec = self._asdict() | {"stamp": stamp}
         row = f"{_text(self.queue)}, {_COLLECTION}, {_text(dump(spec))}"
         return (
-            (self._backfill(row) if self.backfill else "")
-            + removal(self.queue)
+            (self._start_backfill(row) if self.backfill else "")
+            + _unbinding(self.queue)
             + f"INSERT INTO _queue_bindings VALUES ({row});"
             + "".join(map(self._trigger, self.on))
         )
 
-    def _backfill(self, row: str) -> str:
-        owner = f"`{self.owner}`" if self.owner else "NULL"
+    def _start_backfill(self, row: str) -> str:
+        """Of the records that exist as the triggers are made. One that was cut off goes on."""
         return (
-            f"{_ENQUEUE} SELECT {_text(self.queue)}, {_COLLECTION}, id, 'create', {owner} "
-            f"FROM `{TABLE}` WHERE ({row}) NOT IN _queue_bindings ORDER BY rowid;"
+            f"INSERT INTO _queue_backfills SELECT {_text(self.queue)}, {_COLLECTION}, 0, "
+            f"(SELECT coalesce(max(rowid), 0) FROM `{TABLE}`), 0 "
+            f"WHERE ({row}) NOT IN _queue_bindings "
+            "ON CONFLICT DO UPDATE SET done = 0, until = excluded.until, records = 0 "
+            "WHERE done >= until;"
+        )
+
+    def backfill_step(self) -> str:
+        state = f"FROM _queue_backfills WHERE {_pair(self.queue)}"
+        owner = f"`{self.owner}`" if self.owner else "NULL"
+        some = (
+            f"FROM `{TABLE}` WHERE rowid > (SELECT done {state}) "
+            f"AND rowid <= (SELECT until {state}) ORDER BY rowid LIMIT {ROWS_PER_STEP}"
+        )
+        return (
+            f"{_ENQUEUE} SELECT {_text(self.queue)}, {_COLLECTION}, id, 'create', {owner} {some};"
+            "UPDATE _queue_backfills SET records = records + changes(), "
+            f"done = coalesce((SELECT max(rowid) FROM (SELECT rowid {some})), until) "
+            f"WHERE {_pair(self.queue)};"
+        )
+
+    def release_step(self) -> str:
+        """Of the updates that were held while a watched field was missing."""
+        columns = "queue, collection, record, owner, tenant, changed_by, created"
+        some = (
+            f"FROM _queue_held_changes WHERE {_pair(self.queue)} ORDER BY id LIMIT {ROWS_PER_STEP}"
+        )
+        return (
+            f"INSERT INTO _queue_inbox (action, {columns}) SELECT 'update', {columns} {some};"
+            f"DELETE FROM _queue_held_changes WHERE id IN (SELECT id {some});"
         )
 
     def _trigger(self, action: str) -> str:
@@ -82,7 +111,11 @@ class Binding(NamedTuple):
         enqueue = (
             f"{_ENQUEUE} SELECT {_text(self.queue)}, {_COLLECTION}, {row}.id, '{action}', {owner}"
         )
-        if action != "update":
+        if action == "create":
+            # The rowid of a record that was deleted may be used again, within a backfill's range.
+            past = f"SET until = NEW.rowid - 1 WHERE {_pair(self.queue)} AND until >= NEW.rowid"
+            return _create(name, event, enqueue, f"UPDATE _queue_backfills {past}")
+        if action == "delete":
             return _create(name, event, enqueue)
         if not self.changed:
             return _create(name, event, f"{enqueue} WHERE NOT {_converting(name)}")
@@ -109,10 +142,16 @@ class Binding(NamedTuple):
 
 
 def removal(queue: str) -> str:
+    return f"{_unbinding(queue)}DELETE FROM _queue_backfills WHERE {_pair(queue)};"
+
+
+def _unbinding(queue: str) -> str:
     drops = (f"DROP TRIGGER IF EXISTS {_trigger_name(queue, one)};" for one in (*_EVENTS, _NOTE))
-    return "".join(drops) + (
-        f"DELETE FROM _queue_bindings WHERE queue = {_text(queue)} AND collection = {_COLLECTION};"
-    )
+    return "".join(drops) + f"DELETE FROM _queue_bindings WHERE {_pair(queue)};"
+
+
+def _pair(queue: str) -> str:
+    return f"queue = {_text(queue)} AND collection = {_COLLECTION}"
 
 
 def trigger_name(queue: str, collection_id: str, action: str) -> str:

@@ -75,7 +75,7 @@ def _migration(name: str, sql: str) -> Migration:
     return Migration(int(found[1]), found[2], _squeezed(source.flattened(sql)))
 
 
-def script(name: str, **values: object) -> str:
+def script(name: str, /, **values: object) -> str:
     """A file of `sql/install`, with these values as text, or else as JSON."""
     sql = _macros().expand(source.flattened(source.read("install", f"{name}.sql")))
     texts = {key: value if isinstance(value, str) else dump(value) for key, value in values.items()}

@@ -4,7 +4,7 @@ from typing import Any
 
 from pbqueue.engine import calls
 from pbqueue.engine.install import build, plans, schema
-from pbqueue.engine.install.steps import Step, carry_out, packed, sql
+from pbqueue.engine.install.steps import Step, carry_out, column, packed, sql
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
@@ -31,28 +31,39 @@ def collections(session: Session) -> Steps[list[dict[str, Any]]]:
 
 def missing_indexes(session: Session) -> Steps[list[str]]:
     query = "SELECT name FROM sqlite_schema WHERE type = 'index' AND name GLOB 'queue_*'"
-    rows = yield from sql(session, query)
-    return [name for name in schema.index_names() if [name] not in rows]
+    present = yield from column(session, query)
+    return [name for name in schema.index_names() if name not in present]
 
 
 def applied_migrations(session: Session) -> Steps[list[str]]:
     """The files of pbqueue's that this server has run, and so will not run again."""
     query = "SELECT file FROM _migrations WHERE file GLOB '*_pbqueue_*.js' ORDER BY file"
-    return [file for (file,) in (yield from sql(session, query))]
+    return (yield from column(session, query))
+
+
+def edit_before_the_engine(session: Session) -> Steps[str | None]:
+    """A file of automigrate's for a queue collection, with none of the engine before it."""
+    engine = "SELECT min(file) FROM _migrations WHERE file GLOB '*_pbqueue_engine.js'"
+    ours = " OR ".join(
+        f"file GLOB '*_updated_{name}.js'" for name in [*schema.IDS, schema.ACCOUNTS]
+    )
+    query = f"SELECT min(file) FROM _migrations WHERE ({ours}) AND file < coalesce(({engine}), 'z')"
+    (file,) = yield from column(session, query)
+    return str(file) if file else None
 
 
 def empty(session: Session) -> Steps[None]:
     """Delete every task, setting and binding, and keep the engine. For throwaway servers."""
     names = "SELECT name FROM sqlite_schema WHERE"
-    bindings = yield from sql(session, f"{names} {plans.BINDING_TRIGGERS}")
+    bindings = yield from column(session, f"{names} {plans.BINDING_TRIGGERS}")
     kept = "('_queue_engine', '_queue_migrations')"
-    private = yield from sql(session, f"{names} {plans.TABLES} AND name NOT IN {kept}")
+    private = yield from column(session, f"{names} {plans.TABLES} AND name NOT IN {kept}")
     first = [name for name in schema.IDS if name not in (schema.COUNTS, calls.STATS)]
     statements = [
         *(f"DELETE FROM {table};" for table in first),
         f"UPDATE {schema.COUNTS} SET tasks = 0;",
-        *(f"DELETE FROM {table};" for (table,) in [[schema.COUNTS], *private]),
+        *(f"DELETE FROM {table};" for table in [schema.COUNTS, *private]),
     ]
-    drops = [f'DROP TRIGGER "{name}";' for (name,) in bindings]
+    drops = [f'DROP TRIGGER "{name}";' for name in bindings]
     for request in packed([*drops, "".join(statements)]):
         yield from sql(session, request)

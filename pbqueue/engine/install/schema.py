@@ -25,6 +25,18 @@ IDS = {
 }
 """In an order in which each names only earlier ones."""
 
+ACCOUNTS_COLLECTION = {
+    "id": ACCOUNTS_ID,
+    "name": ACCOUNTS,
+    "type": "auth",
+    "fields": [{"name": "created", "type": "autodate", "onCreate": True}],
+    **{
+        f"{action}Rule": None for action in ("list", "view", "create", "update", "delete", "manage")
+    },
+    "authAlert": {"enabled": False},
+}
+"""Made with the first limited login."""
+
 NPM_FIELDS = {
     calls.TASKS: ["queue", "task", "failed", "failed_reason"],
     LOCKS: ["task", "worker_id"],
@@ -74,7 +86,7 @@ _UPDATED = _fields("autodate", "updated", onCreate=True, onUpdate=True)
 _STORED = [
     _collection(
         COUNTS,
-        _fields("text", "queue state") + _fields("number", "tasks last_place"),
+        _fields("text", "queue state users") + _fields("number", "tasks last_place"),
         "queue (queue)",
     ),
     _collection(
@@ -88,7 +100,7 @@ _STORED = [
             *_fields("text", "failed_reason", max=100_000),
             *_fields("number", "attempts stalls"),
             *_fields("bool", "keep"),
-            *_fields("text", "errors result parents meta_json", max=_LONG),
+            *_fields("text", "errors result parents meta_json changed_by", max=_LONG),
             *_fields("text", "unique_key group_name owner tenant_name spawned_by parked_on"),
             *_fields("number", "waits_for line_place payload_version rate_cost"),
             *_fields("date", "scheduled_for run_started run_ended"),

@@ -3,11 +3,15 @@
 function carryOut(app, steps) {
   const run = (sql) => app.db().newQuery(sql).execute();
   for (const step of steps) {
-    const rows = step.queries.flatMap((query) => values(app, query));
+    const read = () => step.queries.flatMap((query) => values(app, query));
+    let rows = read();
     if (step.kind === "refuse" && rows.length) throw new Error(`pbqueue: ${rows[0]}`);
     if (step.kind === "stop" && rows.length) return console.log(`pbqueue: ${rows[0]}`);
     if (step.kind === "unless" && !rows.length) step.statements.forEach(run);
-    if (step.kind === "sql") rows.forEach((row) => run(JSON.parse(row).sql));
+    while (step.kind === "sql" && rows.length) {
+      rows.forEach((row) => run(JSON.parse(row).sql));
+      rows = step.repeats ? read() : [];
+    }
     if (step.kind === "import" && rows.length) {
       app.importCollections(rows.map((row) => JSON.parse(row).collection), false);
     }

@@ -8,9 +8,16 @@ import json
 from typing import Any, Literal, NamedTuple
 
 from pbqueue.engine.install.build import REQUEST_BYTES
-from pbqueue.errors import PBQueueError, SchemaError, ServerError, UnsupportedServer
+from pbqueue.errors import (
+    PBQueueError,
+    SchemaError,
+    ServerError,
+    ServerUnavailable,
+    UnsupportedServer,
+)
+from pbqueue.wire.server import ProxyAnswered
 from pbqueue.wire.session import Session
-from pbqueue.wire.steps import Steps
+from pbqueue.wire.steps import Response, Steps
 
 SLOW = 600  # seconds for a request that may index millions of rows
 MOST_ROWS = 1000  # that /api/sql returns
@@ -33,6 +40,8 @@ class Step(NamedTuple):
     label: str | None = None
     reloads: bool = False
     """Whether its SQL changes collections, which the server must then read again."""
+    repeats: bool = False
+    """Whether to go on until its queries have no rows."""
 
 
 class _Work(NamedTuple):
@@ -99,7 +108,7 @@ def _do(session: Session, step: Step, work: _Work) -> Steps[_Work]:
         return left
     if step.reloads:
         yield from reload(session)
-    more = step.kind == "sql" and len(work.statements) >= MOST_ROWS
+    more = step.repeats or (step.kind == "sql" and len(work.statements) >= MOST_ROWS)
     return _work(step, (yield from _rows(session, step))) if more else _Work([], [], [])
 
 
@@ -115,17 +124,39 @@ def packed(statements: list[str]) -> list[str]:
 
 def sql(session: Session, statements: str) -> Steps[list[list[Any]]]:
     """Rows come back as text. Statements that start with a write are one transaction."""
-    response = yield from session.send("POST", "/api/sql", {"query": statements}, timeout=SLOW)
-    if response.status == 404:
+    response = yield from _post_sql(session, statements)
+    if not response or response.status == 404:
         raise UnsupportedServer(
             f"{session.settings.url} cannot change triggers over HTTP, which takes PocketBase "
-            "0.39 or later. Upgrade it, or use a migration: pass `--migration pb_migrations` "
-            "and restart it. `pocketbase migrate down` undoes one."
+            "0.39 or later and a host that passes /api/sql. Use a migration: pass "
+            "`--migration pb_migrations` and restart it. `pocketbase migrate down` undoes one."
         )
     if response.status != 200:
         raise ServerError(f"PocketBase refused the queue's SQL: {response.explain()}")
     rows: list[list[Any]] = response.json()["rows"]
     return rows
+
+
+def _post_sql(session: Session, statements: str) -> Steps[Response | None]:
+    """None if a proxy keeps refusing this path while it passes others."""
+    body = {"query": statements}
+    for _ in range(3):
+        try:
+            return (yield from session.impatient().send("POST", "/api/sql", body, timeout=SLOW))
+        except ProxyAnswered:
+            yield from session.send("GET", "/api/health")
+        except ServerUnavailable:
+            if not session.retry_for:
+                raise
+            return (yield from session.send("POST", "/api/sql", body, timeout=SLOW))
+    return None
+
+
+def column(session: Session, query: str) -> Steps[list[Any]]:
+    """The values of a query with one column, however many."""
+    gathering = f"WITH found (value) AS ({query}) SELECT json_group_array(value) FROM found"
+    ((listed,),) = yield from sql(session, gathering)
+    return list(json.loads(listed))
 
 
 def import_collections(session: Session, collections: list[dict[str, Any]]) -> Steps[None]:

@@ -1,22 +1,65 @@
 -- Bound records. A binding's trigger only writes to _queue_inbox, and upkeep turns the rows into tasks.
 
+-- The bound collections that have lost a field which this queue watches. Their triggers cannot
+-- tell which updates count, so they note all, and those are held until the next `bind`.
+CREATE MACRO broken_bindings (queue) AS (
+  SELECT bound.collection
+  FROM _queue_bindings bound, _collections live, json_each(bound.spec, '$.changed') watched
+  WHERE bound.queue = :queue AND live.id = bound.collection
+    AND lower(watched.value) NOT IN (SELECT lower(json_extract(value, '$.name')) FROM json_each(live.fields))
+);
+CREATE MACRO must_be_held (queue) AS action = 'update' AND collection IN $broken_bindings(:queue);
+
 -- The ids of the tasks are numbered from `first`.
 CREATE VERB admit_changes ON queue_commands (call TEXT, queue TEXT, first NUMBER, most NUMBER) BEGIN
-  CALL admit_change (change => id, task => $new_id(:call, :first + row_number() OVER (ORDER BY id)))
-  FROM (SELECT id FROM _queue_inbox WHERE queue = :queue ORDER BY id LIMIT :most);
+  CALL admit_change (
+    change => id, task => $new_id(:call, :first + row_number() OVER (ORDER BY id)), hold => $must_be_held(:queue)
+  ) FROM (SELECT id, action, collection FROM _queue_inbox WHERE queue = :queue ORDER BY id LIMIT :most);
 END;
 
-CREATE VERB admit_change ON queue_commands (change NUMBER, task TEXT) BEGIN
+CREATE VERB admit_change ON queue_commands (change NUMBER, task TEXT, hold NUMBER) BEGIN
+  INSERT INTO _queue_held_changes (queue, collection, record, owner, tenant, changed_by, created)
+  SELECT queue, collection, record, owner, tenant, changed_by, created FROM _queue_inbox WHERE :hold AND id = :change;
+
   CALL admit (
     task => :task, queue => queue, owner => coalesce(owner, ''), record => record, since => created,
+    changed_by => changed_by,
     payload => json_object(
       'collection', coalesce((SELECT name FROM _collections WHERE id = inbox.collection), collection),
       'id', record,
       'action', action
     )
-  ) FROM _queue_inbox inbox WHERE id = :change;
+  ) FROM _queue_inbox inbox WHERE NOT :hold AND id = :change;
 
   DELETE FROM _queue_inbox WHERE id = :change;
+END;
+
+-- This ends a batch in which a job has updated the record of its own event. The changes that were
+-- noted since its report are that job's own, and must not start it again. `queues` lists those whose
+-- jobs have changed the record one after the other, so that two queues cannot start each other for
+-- ever. A binding that watches fields is spared that, since it rests once they do.
+CREATE CALL skip_own_changes ON queue_reports (report, collection, record, queues) BEGIN
+  UPDATE _queue_inbox SET changed_by = :queues
+  WHERE id > $last_change(:report) AND action = 'update' AND record = :record
+    AND collection = (SELECT id FROM _collections WHERE name = :collection);
+
+  DELETE FROM _queue_inbox WHERE id > $last_change(:report) AND changed_by != '' AND (
+    queue = NEW.queue OR queue IN (SELECT value FROM json_each(changed_by)) AND (
+      SELECT json_array_length(spec, '$.changed') FROM _queue_bindings bound
+      WHERE bound.queue = _queue_inbox.queue AND bound.collection = _queue_inbox.collection
+    ) = 0
+  );
+END;
+
+CREATE MACRO last_change (report) AS
+  coalesce((SELECT json_extract(reply, '$.last_change') FROM queue_reports WHERE id = :report), 0);
+
+-- Null if there is no such collection.
+CREATE QUERY id_pattern (collection) BEGIN
+  $answer(json_quote((
+    SELECT json_extract(field.value, '$.autogeneratePattern') FROM _collections live, json_each(live.fields) field
+    WHERE lower(:collection) IN (lower(live.name), lower(live.id)) AND json_extract(field.value, '$.name') = 'id'
+  )));
 END;
 
 -- Does nothing. Its realtime event tells workers that the bindings have changed.
@@ -27,9 +70,13 @@ END;
 CREATE QUERY bindings () BEGIN
   $answer(json_object(
     'bindings', json((
-      SELECT json_group_array(json_array(queue, collection, _collections.name, json(spec), json((
-        SELECT json_group_array(lower(json_extract(value, '$.name'))) FROM json_each(_collections.fields)
-      ))))
+      SELECT json_group_array(json_object(
+        'queue', queue, 'id', collection, 'name', _collections.name, 'spec', json(spec),
+        'fields', json((SELECT json_group_array(lower(json_extract(value, '$.name'))) FROM json_each(_collections.fields))),
+        'holds_changes', EXISTS (SELECT 1 FROM _queue_held_changes WHERE queue = bound.queue AND collection = bound.collection),
+        'is_backfilling', (SELECT done < until FROM _queue_backfills WHERE queue = bound.queue AND collection = bound.collection),
+        'backfilled', (SELECT records FROM _queue_backfills WHERE queue = bound.queue AND collection = bound.collection)
+      ))
       FROM _queue_bindings bound LEFT JOIN _collections ON _collections.id = bound.collection
     )),
     'triggers', json((SELECT json_group_array(name) FROM sqlite_schema WHERE name GLOB '_queue_bound_*'))

@@ -58,7 +58,7 @@ CREATE VERB claim ON queue_exchanges (
   )) AS INT);
 
   CALL fit_claim (queue => :queue, version => :version);
-  CALL reply_to_claim (call => :call, queue => :queue, version => :version);
+  CALL reply_to_claim (call => :call, worker => :worker, queue => :queue, version => :version);
   CALL lock_tasks (queue => :queue, version => :version, worker => :worker, claim => :claim, lease => :lease);
 END;
 
@@ -79,7 +79,7 @@ CREATE VERB fit_claim ON queue_exchanges (queue TEXT, version NUMBER) BEGIN
 END;
 
 -- The queue's timers and limits, then its tasks. A plain task is just [id, payload].
-CREATE VERB reply_to_claim ON queue_exchanges (call TEXT, queue TEXT, version NUMBER) BEGIN
+CREATE VERB reply_to_claim ON queue_exchanges (call TEXT, worker TEXT, queue TEXT, version NUMBER) BEGIN
   UPDATE queue_exchanges SET reply = reply || char(10) || '[' || json_object(
     'more', (SELECT more FROM _queue_exchange) AND $count_of(:queue, 'ready') > 0,
     'first_lock', (SELECT 1 + coalesce(max(rowid), 0) FROM queue_locks),
@@ -87,15 +87,16 @@ CREATE VERB reply_to_claim ON queue_exchanges (call TEXT, queue TEXT, version NU
     'paused_until', $paused_until(:queue),
     'bucket', (SELECT json_array($tokens, burst, refill) FROM _queue_settings WHERE queue = :queue AND refill),
     'upkeep_at', $upkeep_at(:queue),
-    'next_schedule', (SELECT $schedule FROM _queue_schedules WHERE queue = :queue ORDER BY next_at LIMIT 1)
+    'next_schedule', (SELECT $schedule FROM _queue_schedules WHERE queue = :queue AND $is_for(:worker) ORDER BY next_at LIMIT 1)
   ) || ',[' || (
     SELECT coalesce(group_concat(item), '') FROM (
       SELECT iif(
-        attempts + stalls + keep = 0 AND expires || group_name || parents || owner || scheduled_for = '',
+        attempts + stalls + keep = 0 AND expires || group_name || parents || owner || scheduled_for || changed_by = '',
         json_array(id, task || ''),
         json_array(id, task || '', json_object(
           'attempts', attempts, 'stalls', stalls, 'keep', keep, 'group', group_name, 'owner', owner,
-          'parents', parents, 'expires', $epoch(expires), 'scheduled_for', $epoch(scheduled_for)
+          'parents', parents, 'expires', $epoch(expires), 'scheduled_for', $epoch(scheduled_for),
+          'changed_by', changed_by
         ))
       ) AS item $head(:queue, :version)
     )

@@ -63,7 +63,9 @@ CREATE QUERY queues (names) BEGIN
           FROM json_each('["ready","scheduled","waiting","blocked","succeeded","failed","cancelled","expired"]') one
         )),
         'is_counted', $counts_true_until(item.value) > $clock,
-        'changes', (SELECT count(*) FROM (SELECT 1 FROM _queue_inbox WHERE queue = item.value ORDER BY id)),
+        'changes', (SELECT count(*) FROM (
+          SELECT 1 FROM _queue_inbox WHERE queue = item.value AND NOT ($must_be_held(item.value)) ORDER BY id
+        )),
         'due', (
           SELECT count(*) FROM (
             SELECT 1 FROM queue_tasks WHERE queue = item.value AND state = 'scheduled' AND $parked AND due <= $now ORDER BY due

@@ -23,8 +23,9 @@ CREATE CALL report ON queue_reports (notes, outcomes, in_batch = false) BEGIN
   -- In a batch with record changes, a refused outcome must roll all of them back.
   SELECT RAISE(ABORT, 'the lease is lost') FROM queue_reports WHERE id = NEW.id AND reply != '[]' AND :in_batch;
 
-  UPDATE queue_reports SET reply = json_object('refused', json(reply), 'notifications', $notifications)
-  WHERE id = NEW.id;
+  UPDATE queue_reports SET reply = json_object(
+    'refused', json(reply), 'notifications', $notifications, 'last_change', (SELECT max(id) FROM _queue_inbox)
+  ) WHERE id = NEW.id;
   $notifications_sent;
 END;
 

@@ -19,6 +19,10 @@ CREATE TRIGGER user_push BEFORE INSERT ON queue_status WHEN NEW.created != '' BE
   SELECT RAISE(ABORT, 'the payload is nested too deeply')
   WHERE NOT json_valid(printf('%.800c', '[') || coalesce(NEW.task, 0) || printf('%.800c', ']'));
 
+  -- A worker would take it for a change of whatever record it names.
+  SELECT RAISE(ABORT, 'a user cannot push a record event')
+  FROM _queue_bindings, json_each(NEW.task) field WHERE queue = NEW.queue AND field.key = 'collection';
+
   SELECT RAISE(ABORT, 'this queue is closed to users, or the cap is reached')
   WHERE coalesce((SELECT user_cap FROM _queue_settings WHERE queue = NEW.queue), 0) <= (
     SELECT count(*) FROM (
@@ -62,7 +66,7 @@ CREATE COMMAND allow_users (collection, cap) BEGIN
   -- The create rule of queue_status asks for this record. A copy of the collections has the
   -- rule without the triggers, and must refuse users. Under this id, it counts for nothing.
   DELETE FROM queue_counts WHERE id = 'open:' || NEW.queue;
-  INSERT INTO queue_counts (id, queue, state) SELECT 'open:' || NEW.queue, NEW.queue, 'open' WHERE :cap;
+  INSERT INTO queue_counts (id, queue, state, users) SELECT 'open:' || NEW.queue, NEW.queue, 'open', :collection WHERE :cap;
 END;
 
 -- For each queue that users may push to, the id of their collection.

@@ -11,6 +11,7 @@ CREATE COMMAND sweep (after) BEGIN
   WHERE state IN $ended AND tasks > 0 AND $first_due(counts.queue, counts.state) <= $now;
 
   CALL sweep_the_rest () WHERE :after = '';
+  CALL sweep_schedules () WHERE :after = '';
   CALL correct_times () WHERE :after = '';
 
   $reply((

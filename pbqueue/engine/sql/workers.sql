@@ -1,5 +1,11 @@
 -- Workers: who they are, and what becomes of the tasks of one that is gone.
 
+-- A worker calls more often than this.
+CREATE MACRO live_workers AS (
+  SELECT id FROM _queue_workers WHERE seen > $clock - 100
+  UNION SELECT worker FROM queue_exchanges WHERE created > $after(-100) AND reply != ''
+);
+
 -- `queues` maps each queue that the worker takes from to its failed_ttl. Replies with how many
 -- other workers take from each, and with the ids of the collections that are bound to them.
 CREATE COMMAND register (worker, info, queues) BEGIN
@@ -8,6 +14,8 @@ CREATE COMMAND register (worker, info, queues) BEGIN
 
   INSERT INTO _queue_settings (queue, failed_ttl) SELECT key, value FROM json_each(:queues) WHERE true
   ON CONFLICT DO UPDATE SET failed_ttl = excluded.failed_ttl WHERE failed_ttl IS NOT excluded.failed_ttl;
+
+  CALL stop_schedules ();
 
   $reply(json_object(
     'rivals', json((
@@ -31,6 +39,7 @@ END;
 CREATE COMMAND leave (pattern, dead) BEGIN
   DELETE FROM _queue_workers WHERE id GLOB :pattern;
   UPDATE queue_exchanges SET reply = '' WHERE worker GLOB :pattern;
+  CALL stop_schedules ();
 
   CALL stall (task => task) FROM queue_locks WHERE :dead AND worker_id GLOB :pattern LIMIT 250;
 

@@ -9,14 +9,15 @@ import signal
 import sys
 import threading
 import time
-from dataclasses import replace
 from multiprocessing.connection import Connection as Pipe
 
 from pbqueue.errors import PBQueueError, ServerUnavailable
+from pbqueue.model.options import CENTURY
 from pbqueue.wire.drivers import run
+from pbqueue.wire.login import renewed_tokens
 from pbqueue.wire.process import start_thread
 from pbqueue.wire.session import Session
-from pbqueue.worker.async_executor import background_loop
+from pbqueue.worker.children import WORKER_PID, handle_signal
 from pbqueue.worker.control import process_tag
 from pbqueue.worker.executor import Executor
 from pbqueue.worker.supervisor import logs
@@ -32,7 +33,9 @@ from pbqueue.worker.supervisor.messages import (
     Stuck,
 )
 from pbqueue.worker.supervisor.plan import Plan
-from pbqueue.worker.supervisor.processes import descendants, kill_all
+from pbqueue.worker.supervisor.processes import PROCESS_TAG, ignore_ctrl_c, kill_programs
+from pbqueue.worker.supervisor.recycling import Recycler
+from pbqueue.worker.unstored import warn_of_unstored_schedules
 from pbqueue.worker.worker import Worker
 
 STUCK_AFTER = 5.0
@@ -43,9 +46,11 @@ class Interrupted(BaseException):
     """A stop came before the start was complete."""
 
 
-def main(pipe: Pipe, plan: Plan, tag: str) -> None:
+def main(pipe: Pipe, plan: Plan, tag: str, tokens: dict[tuple[str, str], str]) -> None:
     logs.configure(plan)
-    process_tag.get()[0] = tag
+    process_tag.get()[0] = os.environ[PROCESS_TAG] = tag
+    os.environ.pop(WORKER_PID, None)
+    renewed_tokens.update(tokens)
     if plan.url:
         os.environ["POCKETBASE_URL"] = plan.url
     # Cached bytecode misses an edit that keeps the file's size and comes in the same second.
@@ -67,20 +72,22 @@ class Child:
         self._stop_by = math.inf
         self._interruptible = True
         self._stuck = False
+        self._recycler = Recycler(plan, self._recycle)
+        self._recycled = ""
 
     # The main thread.
 
     def live(self) -> None:
         last_word: Message
         try:
-            signal.signal(signal.SIGTERM, self._on_sigterm)
+            self._take_signals()
             try:
                 if self._pipe.poll():  # the signal came before its handler
                     raise Interrupted
                 self._work()
             finally:
                 self._interruptible = False
-            last_word = Finished(replace=self._stuck or self._stop_by < math.inf)
+            last_word = Finished(self._stuck or self._stop_by < math.inf, self._recycled)
         except Interrupted:
             last_word = Finished(replace=True)
         except PBQueueError as error:
@@ -89,10 +96,8 @@ class Child:
         self._tell(last_word)
         if self._stuck:
             threading.Event().wait()  # the supervisor ends it, with all that it has started
-        if any(
-            executor.buffer.was_cut_short for executor in self._executors
-        ):  # the programs of tasks that were given back
-            kill_all(descendants(self._pid))
+        if any(executor.buffer.was_cut_short for executor in self._executors):
+            kill_programs(self._pid, os.environ[PROCESS_TAG])  # of tasks that were given back
         # End as a Python program does. A fork by multiprocessing would skip the user's `atexit`.
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
@@ -100,9 +105,12 @@ class Child:
     def _work(self) -> None:
         plan = self._plan
         worker = Worker(*load([Target.parse(text) for text in plan.targets]))
-        loop = background_loop()  # given a loop, `serve` leaves the signals alone
         with user_code():
-            run(worker.serve(drain=plan.burst, grace=plan.grace, loop=loop, on_ready=self._ready))
+            run(
+                worker.serve(
+                    drain=plan.burst, grace=plan.grace, signals=False, on_ready=self._ready
+                )
+            )
 
     def _ready(self, executors: list[Executor]) -> None:
         """The checks and the start-up hooks have passed, and the first claim follows."""
@@ -112,19 +120,19 @@ class Child:
         self._tell_logins()
         lease = min(buffer.options.lease for buffer in buffers)
         self._tell(Ready([buffer.queue.name for buffer in buffers], lease))
-        self._signals_again()
+        self._take_signals()  # a library that the user imported may have taken them over
+        warn_of_unstored_schedules(without_handlers_only=True)
+        if self._plan.max_tasks or self._plan.max_memory:
+            for buffer in buffers:
+                buffer.may_start = self._recycler.may_start
         start_thread("beat", self._beat)
 
-    def _signals_again(self) -> None:
-        """A library that the user imported may have taken them over."""
-        signal.signal(signal.SIGTERM, self._on_sigterm)
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    def _take_signals(self) -> None:
+        handle_signal(signal.SIGTERM, self._on_sigterm, in_forks=signal.SIG_DFL)
+        ignore_ctrl_c()
 
     def _on_sigterm(self, *_: object) -> None:
         """It may come twice for one stop, from the supervisor and to the whole group."""
-        if os.getpid() != self._pid:  # a handler's own fork
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            signal.raise_signal(signal.SIGTERM)
         self._stop_within(self._plan.grace)
         if self._interruptible:
             self._interruptible = False
@@ -132,6 +140,13 @@ class Child:
 
     def _stop_within(self, grace: float) -> None:
         self._stop_by = min(self._stop_by, time.monotonic() + grace)
+
+    def _recycle(self, reason: str) -> None:
+        """The running tasks take as long as they need."""
+        self._recycled = self._recycled or reason
+        self._stop_within(CENTURY)
+        for executor in self._executors:
+            executor.buffer.stop(CENTURY)
 
     # The thread that talks to the supervisor.
 
@@ -143,6 +158,7 @@ class Child:
             while not (self._stuck and all(one.buffer.closed.done() for one in self._executors)):
                 if self._pipe.poll(BEAT_GAP):
                     self._stop_within(self._pipe.recv())
+                self._recycler.check_memory()
                 self._steer()
                 self._tell_logins()
                 self._tell(Beat())
@@ -165,10 +181,9 @@ class Child:
         if tokens != self._tokens:
             self._tokens = tokens
             by_url = {
-                one.settings.url: replace(one.settings, token=one.login.token, borrow_token=None)
-                for one in self._sessions
+                one.settings.url: one.login.settings_for_another_process() for one in self._sessions
             }
-            self._tell(Logins(list(by_url.values())))
+            self._tell(Logins(list(by_url.values()), dict(renewed_tokens)))
 
     def _tell(self, message: Message) -> None:
         with self._sending:

@@ -18,6 +18,7 @@ class Logins(NamedTuple):
     """How to reach the servers where it holds locks. Sent again when a token changes."""
 
     settings: list[Settings]
+    renewed_tokens: dict[tuple[str, str], str]
 
 
 class Beat(NamedTuple):
@@ -32,6 +33,8 @@ class Finished(NamedTuple):
     """It is about to exit. An exit with no such word is a death, whatever its status."""
 
     replace: bool = False
+    recycled: str = ""
+    """Why it makes way for a new process, if it has reached a limit."""
 
 
 class Failed(NamedTuple):

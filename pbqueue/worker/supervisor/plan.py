@@ -1,6 +1,7 @@
 """What the command line asked for."""
 
 import importlib.util
+import sys
 from dataclasses import dataclass
 
 from pbqueue.errors import InvalidOption, PBQueueError
@@ -23,10 +24,17 @@ class Plan:
     url: str | None
     log_format: str
     log_level: str
+    max_tasks: int | None = None
+    max_memory: int | None = None
+    """In bytes."""
 
     def __post_init__(self) -> None:
         options.whole("--processes", self.processes, 1, MAX_PROCESSES)
         options.seconds("--grace", self.grace)
+        if self.max_tasks is not None:
+            options.whole("--max-tasks", self.max_tasks, 1, 10**12)
+        if self.max_memory and sys.platform == "win32":
+            raise InvalidOption("--max-memory does not work on Windows. Use --max-tasks.")
         if self.reload and self.burst:
             raise InvalidOption("--burst exits and --reload keeps running. Choose one.")
         if self.reload and not importlib.util.find_spec("watchfiles"):

@@ -11,7 +11,7 @@ from pbqueue.worker.supervisor.loading import Target
 from pbqueue.worker.supervisor.logs import log
 from pbqueue.worker.supervisor.messages import Failed, Finished
 from pbqueue.worker.supervisor.plan import Plan, WorkerError
-from pbqueue.worker.supervisor.processes import Process
+from pbqueue.worker.supervisor.processes import Process, kill_programs, reap_orphans
 from pbqueue.worker.supervisor.signals import Signals
 from pbqueue.worker.supervisor.slot import Life, Slot
 
@@ -29,6 +29,7 @@ class Pool:
         self._freeing: list[Process] = []
         self._watcher: Process | None = None
         self._signals = Signals()
+        self._tokens: dict[tuple[str, str], str] = {}
         self._now = 0.0
         """A clock that stands still while the supervisor itself is suspended."""
         self._ticked_at = time.monotonic()
@@ -78,8 +79,9 @@ class Pool:
             if slot.life and slot.life.tend(self._now):
                 self._bury(slot, slot.life)
             if not slot.life and self._now >= slot.start_at:
-                slot.life, slot.start_at = Life(self._plan, self._now), math.inf
+                slot.life, slot.start_at = Life(self._plan, self._now, self._tokens), math.inf
         self._tend_freeing()
+        reap_orphans([process.pid for process in self._processes()])
 
     def _sleep(self) -> None:
         starts = (slot.start_at - self._now for slot in self._slots if not slot.life)
@@ -104,6 +106,8 @@ class Pool:
     def _bury(self, slot: Slot, life: Life) -> None:
         pid, word, fate = life.process.pid, life.last_word, life.fate()
         slot.life = None
+        if not word:
+            kill_programs(pid, life.tag)
         life.process.close()
         if life.ready:
             self._has_worked, slot.failed_starts = True, 0
@@ -118,7 +122,10 @@ class Pool:
             if life.ready and not word:
                 log.warning("Process %d %s", pid, fate)
         elif isinstance(word, Finished):
-            if word.replace:
+            if word.recycled:
+                log.info("Process %d makes way for a new one, since %s", pid, word.recycled)
+                slot.start_at = self._now
+            elif word.replace:
                 slot.start_again(life, self._now)
         elif life.ready:
             pause = slot.start_again(life, self._now)

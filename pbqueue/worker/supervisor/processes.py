@@ -6,15 +6,20 @@ import multiprocessing
 import os
 import signal
 import sys
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from multiprocessing.connection import Connection as Pipe
 from pathlib import Path
 from typing import Any
 
 from pbqueue.wire.process import start_thread
+from pbqueue.worker.children import handle_signal
 
 PR_SET_PDEATHSIG = 1
+PROCESS_TAG = "PBQUEUE_PROCESS"
+"""In the environment of a child, and so of the programs that it starts."""
+KILL_PATIENCE = 2.0
 
 if sys.platform == "linux":
     # A fork has pbqueue loaded already, which is most of the time that a start takes.
@@ -23,13 +28,19 @@ else:
     _Process = multiprocessing.get_context("spawn").Process
 
 
+_lifelines: set[int] = set()
+"""The supervisor's ends of pipes whose closing kills a child's process group."""
+
+
 class Process:
-    """Runs `main(pipe, *args)`."""
+    """Runs `main(pipe, *args)`, in a process group of its own."""
 
     def __init__(self, main: Callable[..., None], *args: Any) -> None:
         self.pipe, far_end = multiprocessing.Pipe()
-        self._process = _Process(target=_enter, args=(main, far_end, *args))
-        with far_end:
+        watched, self._lifeline = os.pipe()
+        _lifelines.add(self._lifeline)
+        self._process = _Process(target=_enter, args=(watched, main, far_end, *args))
+        with far_end, open(watched):
             self._process.start()
         self.pid = self._process.pid or 0
         self._hung_up = False
@@ -65,34 +76,49 @@ class Process:
     def terminate(self) -> None:
         self._process.terminate()
 
-    def kill(self) -> None:
+    def kill(self, tag: str = "") -> None:
         """With it go the programs that its handlers run, or those would overlap the retries."""
         if self.status is None:
-            programs = descendants(self.pid)
+            with contextlib.suppress(OSError, AttributeError):  # so that it starts no more
+                os.kill(self.pid, signal.SIGSTOP)
+            kill_programs(self.pid, tag)
             self._process.kill()
-            kill_all(programs)
 
     def close(self) -> None:
         self.kill()
         self._process.join()
         self._process.close()
         self.pipe.close()
+        _lifelines.remove(self._lifeline)
+        os.close(self._lifeline)
 
 
-def _enter(main: Callable[..., None], *args: Any) -> None:
-    # Ctrl-C reaches the whole process group, and it is for the supervisor alone to answer.
-    # The programs that handlers start inherit the deafness.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _enter(watched: int, main: Callable[..., None], *args: Any) -> None:
+    ignore_ctrl_c()
     signal.signal(signal.SIGTERM, lambda *_: None)
     multiprocessing.set_start_method(None, force=True)  # the choice is the user's again
-    _die_with_parent()
+    if sys.platform != "win32":
+        os.setsid()  # Ctrl-C reaches the terminal's group, and is for the supervisor to answer
+    _die_with_parent(watched)
     main(*args)
 
 
-def _die_with_parent() -> None:
+def ignore_ctrl_c() -> None:
+    """With a handler, since `SIG_IGN` would pass to the programs that handlers start."""
+    handle_signal(signal.SIGINT, lambda *_: None, in_forks=signal.default_int_handler)
+
+
+def _die_with_parent(watched: int) -> None:
     parent = multiprocessing.parent_process()
     assert parent
     if sys.platform == "linux":  # the kernel's way also ends a process that is frozen
+        import fcntl
+
+        while _lifelines:
+            os.close(_lifelines.pop())
+        fcntl.fcntl(watched, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(watched, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent.pid:
             os._exit(1)
@@ -105,20 +131,44 @@ def _die_with_parent() -> None:
         start_thread("orphan", follow)
 
 
-def kill_all(pids: list[int]) -> None:
-    for pid in pids:
+def kill_programs(pid: int, tag: str) -> None:
+    """End all that a child has started, also once it is dead itself, and wait until they have."""
+    give_up_at = time.monotonic() + KILL_PATIENCE
+    while (programs := _programs_of(pid, tag)) and time.monotonic() < give_up_at:
+        for program in programs:
+            with contextlib.suppress(OSError):
+                os.kill(program, signal.SIGKILL)
+        time.sleep(0.005)
+    if sys.platform not in ("linux", "win32") and pid != os.getpid():
         with contextlib.suppress(OSError):
-            os.kill(pid, signal.SIGKILL)
+            os.killpg(pid, signal.SIGKILL)
 
 
-def descendants(pid: int) -> list[int]:
-    """None are found on a system without /proc."""
-    children = defaultdict(list)
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):  # it ended meanwhile
-            parent = stat.read_bytes().rpartition(b")")[2].split()[1]
-            children[int(parent)].append(int(stat.parent.name))
-    found = children.pop(pid, [])
+def _programs_of(pid: int, tag: str) -> list[int]:
+    """Those in its session or with its tag, and their descendants. None without /proc."""
+    children, found = defaultdict(list), [pid]
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, ValueError):  # it ended meanwhile, or is not ours
+            state, parent, _, session = (
+                (folder / "stat").read_bytes().rpartition(b")")[2].split()[:4]
+            )
+            if state != b"Z" and (one := int(folder.name)) != pid:
+                children[int(parent)].append(one)
+                if int(session) == pid or (tag and _has_tag(folder, tag)):
+                    found.append(one)
     for one in found:
         found += children.pop(one, [])
-    return found
+    return list(set(found) - {pid})
+
+
+def _has_tag(folder: Path, tag: str) -> bool:
+    return f"{PROCESS_TAG}={tag}".encode() in (folder / "environ").read_bytes().split(b"\0")
+
+
+def reap_orphans(own: Collection[int]) -> None:
+    """A container's first process inherits every process whose parent has ended."""
+    if sys.platform == "linux":
+        with contextlib.suppress(ChildProcessError):
+            flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
+            while (ended := os.waitid(os.P_ALL, 0, flags)) and ended.si_pid not in own:
+                os.waitpid(ended.si_pid, 0)

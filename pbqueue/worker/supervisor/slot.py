@@ -21,10 +21,12 @@ LONGEST_STOP = 3.0
 class Life:
     """One child, from its start to its exit. Times are on the pool's clock."""
 
-    def __init__(self, plan: Plan, now: float) -> None:
+    def __init__(self, plan: Plan, now: float, tokens: dict[tuple[str, str], str]) -> None:
+        """`tokens` holds the latest that any child has renewed."""
+        self._tokens = tokens
         self.tag = secrets.token_hex(6)
         """The start of its worker ids."""
-        self.process = Process(child.main, plan, self.tag)
+        self.process = Process(child.main, plan, self.tag, tokens)
         self.started_at = self._heard_at = self._ran_at = now
         self.ready: Ready | None = None
         self.logins: list[Settings] = []
@@ -53,7 +55,7 @@ class Life:
 
     def kill(self, reason: str) -> None:
         self.killed_for = reason
-        self.process.kill()
+        self.process.kill(self.tag)
 
     def _hear(self, message: Message, now: float) -> None:
         self._heard_at = now
@@ -63,6 +65,7 @@ class Life:
             log.info("Process %d works on %s", self.process.pid, ", ".join(message.queues))
         elif isinstance(message, Logins):
             self.logins = message.settings
+            self._tokens.update(message.renewed_tokens)
         elif isinstance(message, Stuck):
             self._stuck = True
             self._end_by = min(self._end_by, now + self._grace + AFTERMATH)

@@ -15,7 +15,7 @@ SELECT 'ready' || queue, queue, 'ready', count(*), max(line_place) FROM queue_ta
 UNION ALL SELECT state || queue, queue, state, count(*), 0 FROM queue_tasks WHERE $parked GROUP BY queue, state
 $add_to_count;
 
-REPLACE INTO queue_counts (id, queue, state) SELECT 'open:' || queue, queue, 'open' FROM _queue_settings WHERE user_cap;
+$mark_open_queues;
 
 INSERT INTO _queue_follow_ups (queue, task, state)
 SELECT queue, task, 'deleted' FROM _queue_lines WHERE $state_of(_queue_lines.task) IS NULL;

@@ -19,3 +19,7 @@ CREATE MACRO installed (collections) AS (
 CREATE MACRO plain (sql) AS lower(replace(replace(replace(replace(:sql, '`', ''), '"', ''), ' ', ''), char(10), ''));
 CREATE MACRO index_name (plain) AS replace(replace(substr(:plain, 1, instr(:plain, 'onqueue_') - 1), 'unique', ''), 'ifnotexists', '');
 CREATE MACRO index_shape (plain) AS (:plain LIKE 'createunique%') || substr(:plain, instr(:plain, '('));
+
+CREATE MACRO mark_open_queues AS
+  REPLACE INTO queue_counts (id, queue, state, users)
+  SELECT 'open:' || queue, queue, 'open', user_collection FROM _queue_settings WHERE user_cap;

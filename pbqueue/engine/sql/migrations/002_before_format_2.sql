@@ -38,3 +38,38 @@ CREATE TABLE _queue_exchange (
   size INT,                        -- their bytes,
   wait REAL                        -- and their mean wait
 );
+
+-- Who has stored each schedule: a worker that declares it, or '' for `save_schedules`.
+CREATE TABLE _queue_declarations (
+  queue TEXT,
+  name TEXT,
+  worker TEXT,
+  stopped REAL,                    -- since when its queue has been served without that worker
+  PRIMARY KEY (queue, name, worker)
+) WITHOUT ROWID;
+
+ALTER TABLE _queue_inbox ADD COLUMN tenant TEXT;
+ALTER TABLE _queue_inbox ADD COLUMN changed_by TEXT NOT NULL DEFAULT '';
+
+-- Updates that wait until their binding, which has lost a watched field, is made again.
+CREATE TABLE _queue_held_changes (
+  id INTEGER PRIMARY KEY,
+  queue TEXT NOT NULL,
+  collection TEXT NOT NULL,
+  record TEXT NOT NULL,
+  owner TEXT,
+  tenant TEXT,
+  changed_by TEXT NOT NULL,
+  created TEXT NOT NULL
+);
+CREATE INDEX _queue_held_changes_by_binding ON _queue_held_changes (queue, collection);
+
+-- How far each binding's latest backfill has come, in rowids of its collection.
+CREATE TABLE _queue_backfills (
+  queue TEXT,
+  collection TEXT,
+  done INT NOT NULL,
+  until INT NOT NULL,
+  records INT NOT NULL,
+  PRIMARY KEY (queue, collection)
+) WITHOUT ROWID;
