@@ -25,8 +25,11 @@ def retry(session: Session, queue: str, ids: list[str], spread: float = 0) -> St
     return commands.run(session, "retry", queue, {"delays": delays})
 
 
-def purge(session: Session, queue: str, ids: list[str], state: State) -> Steps[int]:
-    return commands.run(session, "purge", queue, {"ids": ids, "state": state})
+def _purge(session: Session, queue: str, ids: list[str], state: State) -> Steps[int]:
+    """The cascade is left for the end, or it would cancel tasks that a later page is to delete."""
+    reply = yield from commands.send(session, "purge", queue, {"ids": ids, "state": state})
+    yield from commands.follow_through(session, reply._replace(has_follow_ups=False))
+    return int(reply.value)
 
 
 class Selection(NamedTuple):
@@ -78,8 +81,11 @@ def purge_all(
 ) -> Steps[int]:
     if selection.state == "running":
         raise InvalidOption("Running tasks cannot be purged. Cancel them.")
-    action = partial(purge, session, queue, state=selection.state)
-    return for_each_page(session, queue, selection, None if dry_run else action, progress)
+    action = None if dry_run else partial(_purge, session, queue, state=selection.state)
+    done = yield from for_each_page(session, queue, selection, action, progress)
+    if action and done:
+        yield from commands.run(session, "purge", queue, {"ids": [], "state": selection.state})
+    return done
 
 
 def for_each_page(
@@ -95,8 +101,10 @@ def for_each_page(
     # Tasks that enter the state meanwhile, such as those that fail again, are left alone.
     (info,) = yield from queues.infos(session, [queue], stored=True)
     unseen: int = getattr(info, selection.state)
-    done = 0
+    done, began = 0, None
     while unseen > 0 and done < limit and (page := (yield from pages.next())):
+        began = began or pages.clock
+        page = [task for task in page if not 0 <= task.age < pages.clock - began - 0.0005]
         ids = [task.id for task in page[:unseen] if selection.matches(task)]
         unseen -= len(page)
         while ids and done < limit:

@@ -41,6 +41,22 @@ def counted(session: Session, queues: list[str]) -> Steps[list[Stats]]:
     return [_stats(_info(queue, reply)) for queue in reply["queues"]]
 
 
+def with_work(session: Session, queues: list[str]) -> Steps[dict[str, bool]]:
+    """Those that have tasks running or to run, each with whether a worker should look at it."""
+    found = {}
+    for first in range(0, len(queues), PAGE):
+        reply = yield from calls.query(
+            session, "queues", params={"names": queues[first : first + PAGE]}
+        )
+        for queue in reply["queues"]:
+            info = _info(queue, reply)
+            if (
+                looks := bool(info.ready and not info.paused) or not queue["is_counted"]
+            ) or info.running:
+                found[info.queue] = looks
+    return found
+
+
 def _stats(info: QueueInfo) -> Stats:
     return Stats(**{field.name: getattr(info, field.name) for field in fields(Stats)})
 

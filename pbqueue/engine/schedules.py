@@ -48,9 +48,12 @@ class Declared:
         self.never_stored.add(name)
 
     def remove(self, name: str) -> bool:
-        self.unsaved.pop(name, None)
+        """Returns whether it had yet to be stored."""
+        was_unstored = name in self.never_stored
         self.never_stored.discard(name)
-        return bool(self.by_name.pop(name, None))
+        self.by_name.pop(name, None)
+        self.unsaved.pop(name, None)
+        return was_unstored
 
     def save(self, session: Session, queue: str) -> Steps[None]:
         """For all workers of the queue."""

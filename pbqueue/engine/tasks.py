@@ -109,6 +109,8 @@ class Pages:
         self._states = [state] if state else list(STATES)
         self._reasons = reasons
         self._cursor: dict[str, Any] = {}
+        self.clock = 0.0
+        """The server's time at the latest page."""
 
     def next(self) -> Steps[list[Listed]]:
         """Empty at the end."""
@@ -120,7 +122,7 @@ class Pages:
                     "parked_page",
                     {"state": state, "reasons": self._reasons, **self._cursor},
                 )
-            rows = yield from calls.query(self._session, verb, self._queue, params)
+            self.clock, rows = yield from calls.query(self._session, verb, self._queue, params)
             if len(rows) == PAGE:
                 self._cursor = rows[-1][-1]
             else:

@@ -8,7 +8,9 @@ and a connection, and takes a lock that a signal handler could deadlock on.
 import asyncio
 import contextlib
 import functools
+import logging
 import ssl
+import threading
 import urllib.request
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Callable
@@ -29,6 +31,15 @@ _BODY_SENT = "http11.send_request_body.complete"
 Origin = tuple[str, bytes]
 
 _idle = PerProcess(lambda: defaultdict[Origin, deque[httpx.HTTPTransport]](deque))
+
+
+def _is_users_thread(record: logging.LogRecord) -> bool:
+    """httpcore logs each step at DEBUG, and a slow log handler there would cost a lease."""
+    return threading.current_thread().name not in ("pbqueue-control", "pbqueue-heartbeat")
+
+
+for _name in ("connection", "http11", "proxy"):
+    logging.getLogger(f"httpcore.{_name}").addFilter(_is_users_thread)
 
 
 def send(request: Request) -> Response:

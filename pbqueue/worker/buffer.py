@@ -33,6 +33,8 @@ class Capacity(NamedTuple):
     """The most of those slots for this queue."""
     prefetch: Prefetch
     batch: int = 1
+    waits_for_turn: float = 0
+    """For how long one call's worth of tasks may wait for a slot that other queues share."""
 
 
 class Buffer:
@@ -152,13 +154,15 @@ class Buffer:
 
     def reserve_slots(self, now: float, round_trip: float, *, limited: bool) -> None:
         """A queue that prefetches reserves none, or it would never leave one to the others."""
-        slots, concurrency, prefetch, batch = self.capacity
+        slots, concurrency, prefetch, batch, _ = self.capacity
         prefetch.allow_for(round_trip)
         crowded = sum([claim.size for claim in list(self._claims.values())]) > PREFETCH_BYTES
         ahead = not (limited or crowded or self.options.max_stalls == 1 or self.stop_by)
         self._extra = prefetch.extra(now) if ahead else 0
         self._low_water = self._extra // 2 if self._extra else -1
-        slots.reserve(self, 0 if self._extra else min(concurrency, math.ceil(self.count / batch)))
+        in_full_batches = self.count - len(self.waiting) % batch
+        calls = min(concurrency, math.ceil(in_full_batches / batch))
+        slots.reserve(self, 0 if self._extra else calls)
 
     def demand(self) -> tuple[int, int]:
         """How many tasks to claim, and how many of those could start at once."""
@@ -169,11 +173,11 @@ class Buffer:
         return want, max(0, min(free, want))
 
     def _free(self) -> int:
-        slots, concurrency, _, batch = self.capacity
+        slots, concurrency, _, batch, _ = self.capacity
         return min(concurrency, slots.available_to(self)) * batch - self.count
 
-    def give_back_prefetched(self) -> None:
-        self.give_back_waiting(keep=max(0, self._free() + len(self.waiting)))
+    def give_back_prefetched(self, keep: int = 0) -> None:
+        self.give_back_waiting(keep=max(keep, self._free() + len(self.waiting)))
 
     def tick(self, now: float) -> float:
         """Do what time has made due, and return when to look again."""
@@ -191,10 +195,13 @@ class Buffer:
 
     def _give_back_stale(self, now: float) -> float:
         try:
-            due_at = self.waiting[0].claim.arrived + self.capacity.prefetch.patience
+            arrived = self.waiting[0].claim.arrived
         except IndexError:
             return math.inf
-        if now < due_at:
+        if now < (due_at := arrived + self.capacity.prefetch.patience):
+            return due_at
+        if now < (due_at := arrived + self.capacity.waits_for_turn):
+            self.give_back_prefetched(keep=self.capacity.batch)
             return due_at
         self.give_back_prefetched()
         return math.inf

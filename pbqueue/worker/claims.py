@@ -1,9 +1,12 @@
 """A worker's record of the tasks that it holds."""
 
+import asyncio
+import contextvars
 import math
 import os
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, NamedTuple
 
 from pbqueue.engine.claim import Ack, ClaimReply, Details
@@ -129,9 +132,12 @@ class ClaimedTask:
 
     def log(self, level: int, message: str, error: BaseException | None = None) -> None:
         line, where = "Task %s of %s, attempt %d: %s", (self.id, self.queue.name, self.attempt)
-        self.queue.log(
-            level, line, *where, message, error=error, task_id=self.id, attempt=self.attempt
-        )
+        fields: Any = {"error": error, "task_id": self.id, "attempt": self.attempt}
+        write = partial(self.queue.log, level, line, *where, message, **fields)
+        if asyncio._get_running_loop():  # a slow log handler would hold up the loop's other jobs
+            self.queue.listeners.defer(partial(contextvars.copy_context().run, write))
+        else:
+            write()
 
     def log_later(self, level: int, message: str) -> None:
         self.queue.listeners.defer(lambda: self.log(level, message))

@@ -277,7 +277,7 @@ class ControlLoop:
                 if lasting:  # we may have had their timers, or have won their last races
                     self._notifier.wake_queues(lasting)
                     self._maintainer.register()
-                    self._send_last_words(now)
+                    self._say_goodbye(now)
             finally:
                 for buffer, consumer in zip(done, consumers, strict=True):
                     if buffer.locks:
@@ -296,7 +296,7 @@ class ControlLoop:
             self._scheduler.forget(buffer.queue.name)
         return consumer
 
-    def _send_last_words(self, now: float) -> None:
+    def _say_goodbye(self, now: float) -> None:
         """Nobody waits for these in an outage: polls and leases make up for them."""
         session = self._session.impatient(self.intervals.flush)
         if self.is_up:
@@ -317,7 +317,7 @@ class ControlLoop:
             self._leave_at = now + self.intervals.linger
         if now < self._leave_at and not self._dismissed:
             return self._leave_at
-        self._send_last_words(now)
+        self._say_goodbye(now)
         return -math.inf
 
     def _fail(self, error: BaseException) -> None:

@@ -25,6 +25,7 @@ from pbqueue.worker.slots import Slots
 TIME_SLICE = 0.005  # after it, a runner lets other queues, and its loop's other tasks, have a turn
 OVERRUN_AFTER = 0.1  # past its timeout, for a handler that was told to stop
 RETRY_START = 1.0
+TURN_WAIT = 5.0
 
 current: contextvars.ContextVar["Executor"] = contextvars.ContextVar("current_executor")
 
@@ -36,7 +37,8 @@ class Executor(ABC):
         self.control = queue.session.local(ControlLoop)
         options = ClaimOptions(handler.lease, handler.max_stalls, handler.timeout)
         prefetch = Prefetch(handler.prefetch, concurrency)
-        capacity = Capacity(slots, concurrency, prefetch, handler.batch or 1)
+        turn = handler.batch_wait + TURN_WAIT if slots.shared else 0
+        capacity = Capacity(slots, concurrency, prefetch, handler.batch or 1, turn)
         self.buffer: Buffer = self.control.buffer(queue, options, capacity)
         self._handler = handler
         self._pipeline = Pipeline(handler, self.buffer, self.control.completer)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from pbqueue.engine.claim import (
     QUEUES_PER_CALL,
+    TASKS_PER_CALL,
     ClaimReply,
     ClaimRequest,
     Exchange,
@@ -20,7 +21,7 @@ from pbqueue.worker.buffer import Buffer
 from pbqueue.worker.claims import Claim, ClaimedTask
 from pbqueue.worker.completer import Completer
 from pbqueue.worker.config import Intervals, QueueConfig
-from pbqueue.worker.heartbeat import Heartbeat
+from pbqueue.worker.heartbeat import Heartbeat, renew
 from pbqueue.worker.isolation import Isolation
 from pbqueue.worker.poller import GATHER, Poller
 
@@ -88,7 +89,7 @@ class Fetcher:
         self._completer = completer
         self._heartbeat = heartbeat
         self._on_reply = on_reply
-        self._isolation = Isolation(completer, self._release)
+        self._isolation = Isolation(completer, self._add_incoming)
         self._queues: dict[Buffer, _ServedQueue] = {}
         self._by_name: dict[str, list[_ServedQueue]] = {}
         self._active: dict[Buffer, _ServedQueue] = {}
@@ -98,6 +99,7 @@ class Fetcher:
         self._numbers = itertools.count(1)
         self._in_flight: _InFlight | None = None
         self._round_trip = 0.0
+        self._room = TASKS_PER_CALL
         self._sent_at = self._leases_checked_at = -math.inf
         self._poll_at = math.inf
 
@@ -203,10 +205,12 @@ class Fetcher:
         sent = self._in_flight = self._in_flight or self._prepare(now)
         reply = yield from sent.exchange.send(session, self.hand_over if self._incoming else None)
         self._in_flight = None
-        self._accept(sent, reply, now := time.monotonic())
+        late = self._accept(sent, reply, now := time.monotonic())
         # A token lives on only if it is used, and so refreshed, in the second half of its life.
         poll_in = min(self._intervals.poll, max(0, session.login.renews_in) + 0.1)
         self._poll_at = min(self._poll_at, now + poll_in)
+        if late:  # on a slow link their leases may have run out on the way
+            yield from renew(session, late, now)
 
     def _prepare(self, now: float) -> _InFlight:
         acks = self._completer.take_acks()
@@ -231,7 +235,12 @@ class Fetcher:
         self._leases_checked_at = now if check else self._leases_checked_at
         listed = [claim.ack(ids) for claim, ids in acks.items()]
         exchange = Exchange(
-            self._worker_id, next(self._numbers), listed, requests, check_leases=check
+            self._worker_id,
+            next(self._numbers),
+            listed,
+            requests,
+            check_leases=check,
+            room=self._room,
         )
         return _InFlight(exchange, now, asked, acks, active)
 
@@ -243,36 +252,41 @@ class Fetcher:
         shared = buffer.capacity.slots.shared
         return ClaimRequest(buffer.queue.name, want, slots, buffer.options.lease, shared)
 
-    def _accept(self, sent: _InFlight, reply: ExchangeReply, now: float) -> None:
+    def _accept(self, sent: _InFlight, reply: ExchangeReply, now: float) -> list[Claim]:
+        """Returns the new claims that are due for renewal already."""
         self._round_trip += (min(now - sent.asked_at, 1) - self._round_trip) * 0.2
         for claim, ids in sent.acks.items():
             claim.unlock(len(ids))
         acked = {claim.queue.name for claim in sent.acks}
         claims, fetched = [], []
-        for served, request, got in zip(
-            sent.asked, sent.exchange.requests, reply.claims, strict=True
-        ):
-            buffer, ended_one = served.buffer, request.queue in acked
-            self._learn(served, got, reply, sent.asked_at, now)
+        asked = zip(sent.asked, sent.exchange.requests, reply.claims, strict=True)
+        for served, request, got in asked:
+            self._update_polling(served, got, reply, sent.asked_at, now)
             if got.tasks:
-                claim = Claim(
-                    got.claim, buffer.queue, buffer.options, sent.asked_at, now, reply.clock
-                )
-                claims.append(claim)
-                self._admit(served, claim, claim.fill(got), now)
-            lost = bool(request.want) and served.poller.backoff.on_claim(
-                won=bool(got.tasks) or ended_one
-            )
+                claims.append(self._accept_claim(served, got, sent.asked_at, now, reply.clock))
+            ended_one, backoff = request.queue in acked, served.poller.backoff
+            lost = bool(request.want) and backoff.on_claim(won=bool(got.tasks) or ended_one)
             slot_free = ended_one and got.limited and not (got.tasks or got.exhausted)
             was_active = bool(got.tasks) or request.queue in sent.active
-            fetched.append(Fetched(buffer.queue, got, was_active, lost, slot_free))
-        if sum(len(tasks) for _, tasks in self._incoming) < OVERLAP_FROM:
+            fetched.append(Fetched(served.buffer.queue, got, was_active, lost, slot_free))
+        late = [claim for claim in claims if now > claim.renew_at]
+        self._fit_room(claims, late, now - sent.asked_at)
+        if not late and sum(len(tasks) for _, tasks in self._incoming) < OVERLAP_FROM:
             self.hand_over()
         for claim in claims:
             self._heartbeat.add(claim)
         self._on_reply(reply, fetched, now)
+        return late
 
-    def _learn(
+    def _fit_room(self, claims: list[Claim], late: list[Claim], took: float) -> None:
+        """Take no more at once than arrives well within a lease."""
+        if late:
+            in_time = min(claim.options.lease for claim in late) / 8 / took
+            self._room = max(1, int(sum(claim.locks for claim in claims) * in_time))
+        elif claims and all(took < claim.options.lease / 16 for claim in claims):
+            self._room = min(2 * self._room, TASKS_PER_CALL)
+
+    def _update_polling(
         self,
         served: _ServedQueue,
         got: ClaimReply,
@@ -294,14 +308,17 @@ class Fetcher:
             buffer.mark_empty(asked_at)
             served.consumer.wake()
 
-    def _admit(
-        self, served: _ServedQueue, claim: Claim, tasks: list[ClaimedTask], now: float
-    ) -> None:
-        served.served_at = now
-        served.buffer.add_claim(claim)
-        self._isolation.admit(served.buffer, tasks, now)
+    def _accept_claim(
+        self, served: _ServedQueue, got: ClaimReply, asked_at: float, now: float, clock: float
+    ) -> Claim:
+        buffer, served.served_at = served.buffer, now
+        claim = Claim(got.claim, buffer.queue, buffer.options, asked_at, now, clock)
+        tasks = claim.fill(got)
+        buffer.add_claim(claim)
+        self._isolation.admit(buffer, tasks, now)
+        return claim
 
-    def _release(self, buffer: Buffer, tasks: list[ClaimedTask]) -> None:
+    def _add_incoming(self, buffer: Buffer, tasks: list[ClaimedTask]) -> None:
         self._incoming.append((buffer, tasks))
 
     def hand_over(self) -> bool:
@@ -322,4 +339,4 @@ class Fetcher:
     def abandon(self) -> None:
         """The worker cannot go on."""
         self._in_flight, self._incoming = None, []
-        self._isolation = Isolation(self._completer, self._release)
+        self._isolation = Isolation(self._completer, self._add_incoming)

@@ -40,11 +40,11 @@ class _Trial:
 
 class Isolation:
     def __init__(
-        self, completer: Completer, release: Callable[[Buffer, list[ClaimedTask]], None]
+        self, completer: Completer, start: Callable[[Buffer, list[ClaimedTask]], None]
     ) -> None:
-        """`release` lets tasks start."""
+        """`start` lets tasks start."""
         self._completer = completer
-        self._release = release
+        self._start = start
         self._trial: _Trial | None = None
         self._others_wait_until = -math.inf
 
@@ -58,16 +58,17 @@ class Isolation:
     def admit(self, buffer: Buffer, tasks: list[ClaimedTask], now: float) -> None:
         """Decide when the tasks of a new claim may start."""
         last = buffer.options.max_stalls - 1
-        ordinary = [
-            t for t in tasks if (t.details is NO_DETAILS and last) or t.details.stalls < last
-        ]
-        if len(ordinary) < len(tasks):
-            for task in (task for task in tasks if task.details.stalls >= last):
-                if task.details.stalls and not buffer.options.pulled:
-                    self._add_suspect(buffer, task, now)
-                else:  # it has no past to go by, or its caller decides what else runs
-                    self._once_noted(task, partial(self._let_in, buffer, [task], now))
-        self._let_in(buffer, ordinary, now)
+        if last > 0 and all(task.details is NO_DETAILS for task in tasks):
+            return self._let_in(buffer, tasks, now)
+        ordinary = []
+        for task in tasks:
+            if task.details.stalls < last:
+                ordinary.append(task)
+            elif task.details.stalls and not buffer.options.pulled:
+                self._add_suspect(buffer, task, now)
+            else:  # it has no past to go by, or its caller decides what else runs
+                self._once_noted(task, partial(self._let_in, buffer, [task], now))
+        return self._let_in(buffer, ordinary, now)
 
     def _add_suspect(self, buffer: Buffer, task: ClaimedTask, now: float) -> None:
         if not (trial := self._trial):
@@ -92,11 +93,11 @@ class Isolation:
             joined = partial(self._join, trial, buffer, tasks)
             self._completer.note(trial.suspect, Note(fallback=""), then=joined)
         else:
-            self._release(buffer, tasks)
+            self._start(buffer, tasks)
 
     def _join(self, trial: _Trial, buffer: Buffer, tasks: list[ClaimedTask]) -> None:
         trial.alone = False
-        self._release(buffer, tasks)
+        self._start(buffer, tasks)
 
     def tick(self, now: float, buffers: Collection[Buffer]) -> float:
         """`buffers` has all that hold tasks. Returns when to look again."""
@@ -122,7 +123,7 @@ class Isolation:
         if not (alone or in_vain or now >= trial.since + MOMENT):
             return None
         trial.started = suspect.runs_alone = True
-        start = partial(self._release, own, [suspect])
+        start = partial(self._start, own, [suspect])
         if suspect.details.stalls + 1 >= own.options.max_stalls + MORE_CHANCES:
             return self._once_noted(suspect, start)
         trial.alone = alone

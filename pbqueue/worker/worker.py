@@ -152,7 +152,9 @@ def _until_drained(runs: list[Run], deadline: float) -> Steps[None]:
             gap = 0.01
         else:
             with contextlib.suppress(ServerUnavailable):
-                if not (yield from _any_work(runs)):
+                # The queues are read in parts, between which a job of ours may have pushed.
+                began = time.monotonic()
+                if not (yield from _any_work(runs)) and all(b.idle_since < began for b in buffers):
                     return
             gap = min(gap * 2, 1)
         if (left := deadline - time.monotonic()) <= 0:
@@ -170,10 +172,8 @@ def _any_work(runs: list[Run]) -> Steps[bool]:
     for session, names in served.items():
         if not (control := session.local(ControlLoop)).is_up:
             return True
-        infos = yield from queues.infos(session.impatient(), names)
-        ready = [info.queue for info in infos if info.ready and not info.paused]
-        for name in ready:
-            control.look(name)
-        if ready or any(info.running for info in infos):
+        if busy := (yield from queues.with_work(session.impatient(), names)):
+            for name in (name for name, can_start in busy.items() if can_start):
+                control.look(name)
             return True
     return False

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pbqueue import Queue, RecordEvent, TaskCancelled
+from pbqueue import Entry, Queue, RecordEvent, TaskCancelled
 from pbqueue.engine import commands
 from pbqueue.wire.drivers import run
 from support.engine import LONG_AGO
@@ -96,3 +96,25 @@ def test_a_listing_follows_the_line_through_its_pages(queue, api):
     api.sql("UPDATE queue_tasks SET line_place = 0 WHERE priority = 0")  # as from format 1
     listed = [task.id for task in queue.tasks("ready", payloads=False)]
     assert listed == [job.id for job in queue.consume(timeout=0)] and len(listed) == 600
+
+
+def test_a_purge_leaves_the_tasks_that_it_makes_ready_itself(queue):
+    queue.push_many(Entry(n, group=f"g{n // 2}", priority=1) for n in range(600))
+    queue.push_many(["plain"] * 300)
+    assert queue.purge("ready") == 600
+    assert [task.task for task in queue.tasks()] == list(range(1, 600, 2))
+
+
+def test_a_purge_of_a_blocked_chain_deletes_all_that_it_counted(queue):
+    last = queue.push(0, keep=True)
+    for _ in range(260):
+        last = queue.push(0, keep=True, after=[last])
+    assert (queue.purge("blocked"), queue.stats().cancelled) == (260, 0)
+
+
+def test_expired_tasks_of_another_queue_hold_up_no_read(queue, proxy):
+    Queue("other").push_many(range(3000), expires=0.001)
+    mine = Queue("jobs", connection=proxy.connection())
+    mine.push_many([1, 2], group="g")
+    proxy.requests.clear()
+    assert mine.size() == 2 and proxy.count() <= 3

@@ -190,3 +190,9 @@ def test_the_count_of_an_empty_queue_can_be_deleted(engine, api):
     assert api.records("queue_stats") == []
     engine.push()
     assert engine.counts() == {"ready": 1}
+
+
+def test_a_ready_task_whose_time_is_edited_waits_for_it(queue, api):
+    ref = queue.push(1)
+    api.ok("PATCH", f"/collections/queue_tasks/records/{ref.id}", {"due": "2099-01-01 00:00:00Z"})
+    assert (queue.reserve(0), queue.stats().scheduled, queue.size()) == (None, 1, 1)

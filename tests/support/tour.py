@@ -118,7 +118,7 @@ def _looks(engine):
     (job,) = engine.claim(1, worker="looker")
     pages = [engine.query(verb) for verb in ("running_page", "ready_page")]
     pages.append(engine.query("parked_page", state="scheduled", reasons=True))
-    assert [task for ((task, *_),) in pages] == [running, ready, scheduled]
+    assert [task for _, ((task, *_),) in pages] == [running, ready, scheduled]
     assert engine.queue in engine.query("known_queues", after="")
     (counted,) = engine.query("queues", names=[engine.queue])["queues"]
     assert (counted["counts"]["ready"], counted["counts"]["scheduled"]) == (1, 1)

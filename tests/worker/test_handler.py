@@ -99,7 +99,7 @@ def test_two_queues_of_one_name_cannot_run_different_handlers_in_one_worker(queu
     queue.handler()(welcome)
     namesake.handler()(delete)
     for start in (lambda: Worker(queue, namesake), Worker().drain):
-        with pytest.raises(InvalidOption, match="different handlers, welcome and delete"):
+        with pytest.raises(InvalidOption, match="different handlers"):
             start()
     with queue.worker(), pytest.raises(InvalidOption, match="different handlers"):
         namesake.process()(delete)

@@ -1,5 +1,6 @@
 """No task, queue, callback or error of our own holds up the others, or costs a lease."""
 
+import asyncio
 import logging
 import threading
 import time
@@ -168,3 +169,29 @@ def test_schedules_and_rates_go_on_after_the_clock_was_set_back(server, api):
     until(lambda: len(seen) >= 3, timeout=20)
     assert set(seen) == {"tick"}
     assert all(one.next_at.timestamp() < time.time() + year for one in queue.connection.schedules())
+
+
+def test_no_log_record_is_written_on_the_workers_own_threads_or_its_loop(queue, caplog):
+    threads = set()
+    caplog.set_level(logging.DEBUG)
+    caplog.handler.addFilter(note := lambda _: threads.add(threading.current_thread().name))
+
+    @queue.handler(lease=0.2)
+    async def handle(task):
+        await asyncio.sleep(0.2)
+        raise ValueError
+
+    queue.push(1)
+    queue.drain(30)
+    caplog.handler.removeFilter(note)
+    assert "pbqueue-events" in threads
+    assert not threads & {"pbqueue-control", "pbqueue-heartbeat", "pbqueue-asyncio"}
+
+
+def test_tasks_whose_claim_takes_longer_than_the_lease_to_arrive_still_run(queue, far_queue, proxy):
+    ref, late = queue.push(1, keep=True), []
+    proxy.rule = lambda line, body: (
+        time.sleep(0.7) if "queue_exchanges" in line and not late.append(1) else None
+    )
+    far_queue.process(lease=0.6)(lambda task: task)
+    assert ref.result(20) == 1 and queue.connection.totals()["jobs"].started == 1

@@ -114,3 +114,33 @@ def test_what_cannot_work_is_refused(queue):
     queue.process()(print)
     with pytest.raises(InvalidOption, match="running already"):
         Worker(queue, concurrency=2).drain()
+
+
+def test_more_batch_queues_than_slots_all_get_their_turn(connection):
+    seen, queues = [], [Queue(name) for name in "abc"]
+    for queue in queues:
+        queue.push_many(range(3))
+        queue.handler(batch=10, batch_wait=0.5)(seen.extend)
+    Worker(*queues, concurrency=1).drain(30)
+    assert len(seen) == sum(one.started for one in connection.totals().values()) == 9
+
+
+def test_a_busy_batch_queue_starves_no_other(connection):
+    busy, other = Queue("busy"), Queue("other")
+    busy.push_many(range(5000))
+    busy.handler(batch=100)(lambda tasks: time.sleep(0.4))
+    other.handler()(lambda task: busy.stats().ready)
+    with Worker(busy, other, concurrency=1):
+        until(lambda: busy.size() < 5000)
+        assert other.push(1, keep=True).result(30) > 4000
+
+
+def test_a_drain_follows_tasks_that_pass_between_connections(server):
+    seen, (ping, pong) = [], (Queue(name, connection=server.connection()) for name in "ab")
+    for one, other in ((ping, pong), (pong, ping)):
+        one.handler()(
+            lambda left, other=other: seen.append(left) or (left and other.push(left - 1))
+        )
+    ping.push(60)
+    Worker(ping, pong).drain(60)
+    assert len(seen) == 61

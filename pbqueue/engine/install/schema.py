@@ -112,7 +112,7 @@ _STORED = [
         "line (queue, payload_version, priority DESC, line_place) WHERE state = 'ready'",
         "parked (queue, state, due, id) WHERE state != 'ready' AND state != 'running'",
         "expiry (queue, expires) WHERE expires != ''",
-        "expiry_anywhere (expires) WHERE expires != ''",
+        "expiry_anywhere (keep, expires) WHERE expires != ''",
         f"UNIQUE key (queue, unique_key) WHERE unique_key != '' AND {_UNFINISHED}",
     ),
     _collection(
@@ -193,7 +193,9 @@ def tables(engine: build.Build) -> list[Collection]:
             _fields("text", "ended args", max=_LONG) + _needs(LOCKS),  # format 1 sends `args`
             "needs_locks (needs_locks)",
         ),
-        _calls(engine, calls.QUERIES, _fields("text", "spent") + _needs(calls.EXCHANGES)),
+        _calls(
+            engine, calls.QUERIES, _fields("text", "spent") + _needs(calls.EXCHANGES, calls.REPORTS)
+        ),
         _calls(engine, calls.COMMANDS, _needs(calls.PUSHES, calls.REPORTS, calls.QUERIES)),
     ]
 

@@ -38,21 +38,28 @@ END;
 -- noted since its report are that job's own, and must not start it again. `queues` lists those whose
 -- jobs have changed the record one after the other, so that two queues cannot start each other for
 -- ever. A binding that watches fields is spared that, since it rests once they do.
-CREATE CALL skip_own_changes ON queue_reports (report, collection, record, queues) BEGIN
-  UPDATE _queue_inbox SET changed_by = :queues
-  WHERE id > $last_change(:report) AND action = 'update' AND record = :record
-    AND collection = (SELECT id FROM _collections WHERE name = :collection);
+--
+-- It is among the queries, which cost a quarter of a command.
+CREATE CALL skip_own_changes ON queue_queries (report, collection, record, queues) BEGIN
+  CALL skip_own_change (change => id, queues => :queues, job_queue => NEW.queue)
+  FROM (
+    SELECT * FROM _queue_inbox ORDER BY id DESC
+    LIMIT max(0, coalesce((SELECT max(id) FROM _queue_inbox), 0) - coalesce((
+      SELECT json_extract(reply, '$.last_change') FROM queue_reports WHERE id = :report
+    ), 0))
+  )
+  WHERE action = 'update' AND record = :record AND collection = (SELECT id FROM _collections WHERE name = :collection);
+END;
 
-  DELETE FROM _queue_inbox WHERE id > $last_change(:report) AND changed_by != '' AND (
-    queue = NEW.queue OR queue IN (SELECT value FROM json_each(changed_by)) AND (
+CREATE VERB skip_own_change ON queue_queries (change NUMBER, queues TEXT, job_queue TEXT) BEGIN
+  DELETE FROM _queue_inbox WHERE id = :change AND (
+    queue = :job_queue OR queue IN (SELECT value FROM json_each(:queues)) AND (
       SELECT json_array_length(spec, '$.changed') FROM _queue_bindings bound
       WHERE bound.queue = _queue_inbox.queue AND bound.collection = _queue_inbox.collection
     ) = 0
   );
+  UPDATE _queue_inbox SET changed_by = :queues WHERE id = :change;
 END;
-
-CREATE MACRO last_change (report) AS
-  coalesce((SELECT json_extract(reply, '$.last_change') FROM queue_reports WHERE id = :report), 0);
 
 -- Null if there is no such collection.
 CREATE QUERY id_pattern (collection) BEGIN

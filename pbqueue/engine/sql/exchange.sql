@@ -1,7 +1,8 @@
 -- The hot call of workers: acknowledge plain successes and claim. Every other outcome is a report.
 --
 -- The reply is JSON Lines: first what concerns all queues, then a line for each of `claims`.
--- While the call runs, the one row of _queue_exchange holds its working figures.
+-- While the call runs, the one row of _queue_exchange holds its working figures: see
+-- migrations/002_before_format_2.sql for its columns.
 
 CREATE MACRO reply_bytes AS 1000000;
 
@@ -52,9 +53,9 @@ CREATE VERB claim ON queue_exchanges (
 ) BEGIN
   UPDATE _queue_exchange SET allowed = $allowance(:queue);
   UPDATE _queue_exchange SET tasks = CAST(max(0, min(
-    iif(bytes < $reply_bytes, room - taken, 0),
-    :want - :shared * min(:slots, taken),
-    coalesce(min(allowed, :slots - :shared * taken), :want)
+    iif(bytes < $reply_bytes, room - taken, 0),                     -- what the call has room for
+    :want - iif(:shared, min(:slots, taken), 0),                    -- what the worker still wants
+    coalesce(min(allowed, :slots - iif(:shared, taken, 0)), :want)  -- under a limit, what can start now
   )) AS INT);
 
   CALL fit_claim (queue => :queue, version => :version);
@@ -78,7 +79,7 @@ CREATE VERB fit_claim ON queue_exchanges (queue TEXT, version NUMBER) BEGIN
   ) WHERE bytes + size > $reply_bytes;
 END;
 
--- The queue's timers and limits, then its tasks. A plain task is just [id, payload].
+-- The queue's timers and limits, then its tasks. One whose details are all empty is just [id, payload].
 CREATE VERB reply_to_claim ON queue_exchanges (call TEXT, worker TEXT, queue TEXT, version NUMBER) BEGIN
   UPDATE queue_exchanges SET reply = reply || char(10) || '[' || json_object(
     'more', (SELECT more FROM _queue_exchange) AND $count_of(:queue, 'ready') > 0,

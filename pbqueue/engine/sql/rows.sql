@@ -27,6 +27,10 @@ CREATE TRIGGER task_edited BEFORE UPDATE OF queue ON queue_tasks WHEN $owned_fie
   SELECT RAISE(ABORT, 'pbqueue owns this field');
 END;
 
+CREATE TRIGGER task_postponed AFTER UPDATE OF queue ON queue_tasks WHEN NEW.state = 'ready' AND NEW.due > $now BEGIN
+  UPDATE queue_tasks SET state = 'scheduled', updated = $now WHERE id = NEW.id;
+END;
+
 -- Every transition sets `updated`, except a claim, which counts all of its tasks at once.
 CREATE TRIGGER task_moved AFTER UPDATE OF updated ON queue_tasks WHEN NEW.state != OLD.state BEGIN
   UPDATE queue_counts SET tasks = tasks - 1 WHERE id = OLD.state || OLD.queue;
@@ -57,9 +61,11 @@ CREATE TRIGGER lock_posted AFTER INSERT ON queue_locks WHEN NEW.id != NEW.task O
   SET queue = $queue_of(NEW.task), lease = 30, expires = $after(30), claim = '', fallback = '' WHERE id = NEW.id;
 END;
 
--- An acknowledgement deletes the task with its lock. `move` and PocketBase delete a lock once its
--- task has stopped running. Anyone else frees the task, but not from under a living worker: the
--- npm package `pocketbase-queue` takes every lock for stale.
+-- A lock is deleted in three ways.
+-- 1. By `acknowledge`, for which exchange.sql sets `acknowledging`. The task is deleted with it.
+-- 2. By `move` or PocketBase, once its task has stopped running. Nothing is left to do.
+-- 3. By anyone else. That frees the task, but not from under a living worker: the npm package
+--    `pocketbase-queue` takes every lock for stale.
 CREATE TRIGGER lock_deleted AFTER DELETE ON queue_locks BEGIN
   DELETE FROM queue_tasks WHERE (SELECT acknowledging FROM _queue_exchange) AND id = OLD.task;
   SELECT RAISE(IGNORE) WHERE changes() > 0;

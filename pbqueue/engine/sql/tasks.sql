@@ -3,7 +3,7 @@
 -- The tasks that `ids` names, null for a missing one, as many as fit into a megabyte.
 CREATE QUERY show (ids, payloads) BEGIN
   $answer((
-    SELECT json_object('clock', $clock, 'cascading', $is_cascading, 'tasks', json_group_array(json((
+    SELECT json_object('clock', $clock, 'cascading', $has_backlog, 'tasks', json_group_array(json((
       SELECT json_object(
         'id', id, 'queue', queue, 'state', state, 'priority', priority, 'attempts', attempts,
         'stalls', stalls, 'keep', keep, 'key', unique_key, 'group', group_name, 'after', parents,
@@ -29,10 +29,13 @@ CREATE QUERY show (ids, payloads) BEGIN
   ));
 END;
 
--- A page lists [id, seconds in its state, reason, cursor]. A row's cursor holds the arguments
+-- A page has the time, and lists [id, seconds in its state, reason, cursor]. A row's cursor holds the arguments
 -- that ask for the rows after it.
 CREATE MACRO page (rows) AS
-  $answer((SELECT json_group_array(json_array(id, $clock - $epoch(since), reason, json(cursor))) FROM (SELECT * FROM (:rows) LIMIT 250)));
+  $answer((
+    SELECT json_array($clock, json_group_array(json_array(id, $clock - $epoch(since), reason, json(cursor))))
+    FROM (SELECT * FROM (:rows) LIMIT 250)
+  ));
 
 CREATE MACRO ready_rows (condition, sorting) AS SELECT * FROM (
   SELECT id, due AS since, '' AS reason,

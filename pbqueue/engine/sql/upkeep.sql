@@ -1,18 +1,21 @@
 -- Upkeep: all that happens because time has passed, or follows from an earlier change.
 -- Anyone may call it, at any time. It takes one bounded step, which the queues share.
 
+-- Whether the time of a task is up, in any queue. Only one that is kept can be a parent.
+CREATE MACRO any_expired (kept) AS (
+  SELECT expires FROM queue_tasks WHERE $expiring AND keep = :kept AND expires <= $now ORDER BY expires LIMIT 1
+) NOT NULL;
+
 -- Whether some end, in any queue, has yet to reach the tasks that wait for it.
-CREATE MACRO is_cascading AS (
-  EXISTS (SELECT 1 FROM _queue_follow_ups)
-  OR (SELECT expires FROM queue_tasks WHERE $expiring AND expires <= $now ORDER BY expires LIMIT 1) NOT NULL
-);
+CREATE MACRO is_cascading AS (EXISTS (SELECT 1 FROM _queue_follow_ups) OR $any_expired(1));
 
 -- Whether upkeep has work that is not only some idle queue's own concern.
-CREATE MACRO has_backlog AS ($is_cascading OR EXISTS (SELECT 1 FROM _queue_inbox));
+CREATE MACRO has_backlog AS ($is_cascading OR $any_expired(0) OR EXISTS (SELECT 1 FROM _queue_inbox));
 
--- When a queue's counts stop being true unless upkeep runs.
+-- When a queue's counts stop being true unless upkeep runs. A parent may be in any queue.
 CREATE MACRO counts_true_until (queue) AS iif(
-  $count_of(:queue, 'blocked') + $count_of(:queue, 'waiting') > 0 AND $is_cascading,
+  $count_of(:queue, 'blocked') > 0 AND $is_cascading
+    OR $count_of(:queue, 'waiting') > 0 AND EXISTS (SELECT 1 FROM _queue_follow_ups WHERE queue IN (:queue, '')),
   0, coalesce($epoch($first_expiry(:queue)), $never)
 );
 
@@ -42,7 +45,7 @@ CREATE COMMAND upkeep (queues, reap = false) BEGIN
   CALL reap () WHERE :reap;
 
   CALL expire (queue => value, most => $share) FROM json_each(:queues) item WHERE $first_expiry(item.value) <= $now;
-  $expire(true) ORDER BY expires LIMIT 250;
+  CALL expire_anywhere (kept => value) FROM json_each('[1, 0]');
 
   CALL follow_up_round (until => total_changes() + 2000)
   FROM json_each('[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20]')
@@ -64,7 +67,7 @@ CREATE VERB reply_to_upkeep ON queue_commands (call TEXT, queues TEXT) BEGIN
   UPDATE queue_commands SET reply = json_object(
     'clock', $clock,
     'reap_at', $epoch((SELECT max(expires) FROM queue_locks WHERE overdue)),
-    'cascading', $is_cascading,
+    'cascading', EXISTS (SELECT 1 FROM _queue_follow_ups),
     'uncounted', json((
       SELECT json_group_array(value) FROM json_each(:queues) item WHERE $counts_true_until(item.value) <= $clock
     )),
@@ -81,4 +84,8 @@ END;
 
 CREATE VERB expire ON queue_commands (queue TEXT, most NUMBER) BEGIN
   $expire(queue = :queue) ORDER BY expires LIMIT :most;
+END;
+
+CREATE VERB expire_anywhere ON queue_commands (kept NUMBER) BEGIN
+  $expire(keep = :kept) ORDER BY expires LIMIT 250;
 END;
