@@ -39,8 +39,8 @@ END;
 -- jobs have changed the record one after the other, so that two queues cannot start each other for
 -- ever. A binding that watches fields is spared that, since it rests once they do.
 --
--- It is among the queries, which cost a quarter of a command.
-CREATE CALL skip_own_changes ON queue_queries (report, collection, record, queues) BEGIN
+-- It is the one query that writes, since a command would cost four times as much.
+CREATE QUERY skip_own_changes (report, collection, record, queues) BEGIN
   CALL skip_own_change (change => id, queues => :queues, job_queue => NEW.queue)
   FROM (
     SELECT * FROM _queue_inbox ORDER BY id DESC
