@@ -1,4 +1,4 @@
-"""Every error that pbqueue raises, and the two exceptions that a handler raises to it."""
+"""Every error that pbqueue raises, and the exceptions that a handler raises to it."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -107,3 +107,7 @@ class Snooze(Exception):
     def __init__(self, delay: float | timedelta) -> None:
         super().__init__(delay)
         self.delay = delay
+
+
+class Parked(BaseException):
+    """Ends a run that must wait. It is no `Exception`, so that handlers let it pass."""

@@ -1,6 +1,7 @@
 """The one list of what pbqueue exports."""
 
 from pbqueue.client.connection import Connection
+from pbqueue.client.function import TaskFunction, task
 from pbqueue.client.queue import Queue
 from pbqueue.client.ref import TaskRef
 from pbqueue.client.topic import Topic
@@ -49,7 +50,8 @@ from pbqueue.model.values import (
 from pbqueue.wire.records import File
 from pbqueue.worker.consumer import Consumer, consume
 from pbqueue.worker.events import Event, JobEvent
-from pbqueue.worker.job import Job
+from pbqueue.worker.job import Job, current_job
+from pbqueue.worker.middleware import Middleware, Push, add_middleware, remove_middleware
 from pbqueue.worker.worker import Worker
 
 __all__ = [
@@ -68,9 +70,11 @@ __all__ = [
     "LeaseLost",
     "LocalServer",
     "LoginError",
+    "Middleware",
     "PBQueueError",
     "PastError",
     "PayloadError",
+    "Push",
     "Queue",
     "QueueInfo",
     "RecordError",
@@ -91,6 +95,7 @@ __all__ = [
     "TaskEnded",
     "TaskExpired",
     "TaskFailed",
+    "TaskFunction",
     "TaskNotFound",
     "TaskNotKept",
     "TaskRef",
@@ -101,5 +106,9 @@ __all__ = [
     "WaitTimeout",
     "Worker",
     "WorkerInfo",
+    "add_middleware",
     "consume",
+    "current_job",
+    "remove_middleware",
+    "task",
 ]

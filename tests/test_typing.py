@@ -1,19 +1,24 @@
-"""What mypy says to a user. A line that must be rejected ignores the error's code.
+"""What mypy and pyright say to a user. A line that must be rejected ignores the error's code.
 
 In strict mode an unused ignore is an error too, so a clean run proves both directions.
 """
 
+import json
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 SAMPLE = """
-from typing import assert_type
+from typing import Any, assert_type
 
 from pydantic import BaseModel
 
 import pbqueue
-from pbqueue import Entry, Job, Queue, Stats, TaskRef, Topic
+from pbqueue import Entry, Job, Queue, Retry, Stats, TaskRef, Topic, Transaction, Worker, task
 
 
 class Email(BaseModel):
@@ -90,13 +95,55 @@ others = Queue[int]("others")
 others.handler()(plain)  # type: ignore[arg-type]
 others.process()(later_with_job)  # type: ignore[arg-type]
 others.handler(batch=10)(batch)  # type: ignore[arg-type]
-texts.handler()(plain)  # type: ignore[arg-type]
-texts.process()(later)  # type: ignore[arg-type]
+texts.handler()(plain)  # type: ignore[call-overload]
+texts.process()(later)  # type: ignore[call-overload]
 texts.handler(batch=10)(later_batch)  # type: ignore[arg-type]
-sizes.handler()(silent)  # type: ignore[arg-type]
+sizes.handler()(silent)  # type: ignore[call-overload]
 sizes.handler(batch=10)(plain)  # type: ignore[arg-type]
-sizes.handler()(batch)  # type: ignore[arg-type]
+sizes.handler()(batch)  # type: ignore[call-overload]
 sizes.handler(concurency=2)  # type: ignore[call-overload]
+
+
+@task
+def send(user_id: int, template: str = "welcome", *, dry_run: bool = False) -> None: ...
+@task(retry=Retry(), timeout=30)
+def count(text: str) -> int: return 1
+@task
+async def ingest(job: Job, doc: str) -> list[int]: return []
+@task
+def loose(anything: object, n: int) -> None: ...
+@task
+async def plain_later(data: dict[str, Any]) -> int: return 1
+@task(name="scan")
+def sync_ingest(job: Job, doc: str) -> str: return ""
+
+assert_type(count("a"), int)
+assert_type(count.push("a").result(), int)
+assert_type(count.using(delay=60).push(text="a"), TaskRef[int])
+assert_type(count.push_many(count.args(text) for text in "ab"), list[TaskRef[int]])
+assert_type(Transaction().push(count, count.args("a")), TaskRef[int])
+assert_type(ingest.push("a.pdf").result(), list[int])
+assert_type(sync_ingest.push(doc="a.pdf").result(), str)
+send.push(7, dry_run=True)
+loose.push({}, 2)
+assert_type(plain_later.push({}).result(), int)
+Worker(send, emails, concurrency=10)
+
+send.push("7")  # type: ignore[arg-type]
+send.push()  # type: ignore[call-arg]
+send.push(7, templat="x")  # type: ignore[call-arg]
+send.args("7")  # type: ignore[arg-type]
+send.using(dealy=5)  # type: ignore[call-arg]
+send.using(delay=5).push(7, "a", True)  # type: ignore[call-arg]
+send("7")  # type: ignore[arg-type]
+ingest.push(5)  # type: ignore[arg-type]
+task(retries=3)  # type: ignore[call-overload]
+
+
+async def functions(job: Job) -> None:
+    assert_type(await ingest(job, "a.pdf"), list[int])
+    assert_type(await (await count.apush("a")).aresult(), int)
+    await count.apush(5)  # type: ignore[arg-type]
 """
 
 
@@ -106,3 +153,15 @@ def test_mypy_accepts_the_right_types_and_rejects_the_wrong_ones(tmp_path):
     command = [sys.executable, "-m", "mypy", sample]
     mypy = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert mypy.returncode == 0, mypy.stdout + mypy.stderr
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="pyright needs Node.js")
+def test_pyright_agrees(tmp_path):
+    (tmp_path / "sample.py").write_text(SAMPLE)
+    settings = {"reportUnnecessaryTypeIgnoreComment": "error", "reportUnusedExpression": "none"}
+    settings["extraPaths"] = [str(Path(__file__).parents[1])]
+    (tmp_path / "pyrightconfig.json").write_text(json.dumps(settings))
+    command = [sys.executable, "-m", "pyright", "--pythonpath", sys.executable]
+    offline = os.environ | {"PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}
+    pyright = subprocess.run(command, cwd=tmp_path, env=offline, capture_output=True, text=True)
+    assert pyright.returncode == 0, pyright.stdout + pyright.stderr

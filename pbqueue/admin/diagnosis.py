@@ -74,6 +74,12 @@ class _Case:
             return (yield from self._unattended())
         holdups = yield from calls.query(self._session, "holdups", info.queue)
         self._stopping = set(holdups["stopping"])
+        newest = max((worker.versions.get(info.queue, 0) for worker in self._crew), default=0)
+        if (version := int(holdups["newest_version"] or 0)) > newest:
+            return (
+                f"has tasks of version {version}, which wait for a newer worker: "
+                f"the newest that runs has version {newest}"
+            )
         if info.ready:
             return self._queued_up(throttled=bool(holdups["throttled"]))
         return (yield from self._nothing_ready())

@@ -46,6 +46,12 @@ def duration_option(*names: str, help: str) -> Any:
     return typer.Option(*names, parser=duration, metavar="TIME", help=help)
 
 
+def pairs(texts: list[str] | None) -> dict[str, str]:
+    for text in (text for text in texts or () if "=" not in text):
+        raise InvalidOption(f"--meta takes KEY=TEXT, not {text!r}.")
+    return {key: value for key, _, value in (text.partition("=") for text in texts or ())}
+
+
 def confirm(question: str, yes: bool) -> None:
     """Returns only if the user agrees."""
     if yes:
@@ -84,10 +90,10 @@ def connect(url: str | None) -> "Connection":
     return Connection(url)
 
 
-def open_queue(name: str, url: str | None) -> "Queue":
+def open_queue(name: str, url: str | None, version: int = 0) -> "Queue":
     from pbqueue.client.queue import Queue
 
-    return Queue(name, connection=connect(url))
+    return Queue(name, connection=connect(url), version=version)
 
 
 def selected(connection: "Connection", queue: str | None) -> list["QueueInfo"]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
-from pbqueue.cli.common import QueueName, Url, duration_option, open_queue
+from pbqueue.cli.common import QueueName, Url, duration_option, open_queue, pairs
 from pbqueue.cli.output import counter, say
 from pbqueue.errors import InvalidOption, PayloadError, PBQueueError
 
@@ -64,6 +64,10 @@ def push(
     owner: Annotated[
         str | None, typer.Option(metavar="ID", help="The user who may watch its status.")
     ] = None,
+    meta: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=TEXT", help="Stored beside it. Repeatable.")
+    ] = None,
+    version: Annotated[int, typer.Option(metavar="N", help="Older workers leave it alone.")] = 0,
     url: Url = None,
 ) -> None:
     """Store one task and print its id, or store a file of tasks.
@@ -77,9 +81,10 @@ def push(
     """
     from pbqueue.cli import payloads
 
-    target = open_queue(queue, url)
+    target = open_queue(queue, url, version)
     given: Any = {"priority": priority, "delay": delay, "run_at": run_at, "expires": expires}
     given |= {"key": key, "group": group, "after": after, "keep": keep, "owner": owner}
+    given |= {"meta": pairs(meta)}
     options = target.checked(given)
     if task is not None and file is None and not (skip or lines):
         _push_one(target, payloads.checked(task), options)

@@ -1,9 +1,7 @@
 """`pbqueue worker`."""
 
-import math
-import re
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,11 +24,12 @@ class LogLevel(StrEnum):
 
 
 def _size(text: str) -> int:
-    """In bytes. A bare number is MiB."""
-    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *(?:([kmg])i?b?)?", text.strip().lower())
-    if not found or not float(found[1]):
-        raise typer.BadParameter(f"{text!r} is no size. Write it like 500M or 2G.")
-    return math.ceil(float(found[1]) * {"k": 2**10, "m": 2**20, "g": 2**30}[found[2] or "m"])
+    from pbqueue.model.options import memory_size
+
+    try:
+        return memory_size(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 @commands.command()
@@ -39,10 +38,13 @@ def worker(
         list[str],
         typer.Argument(
             metavar="MODULE[:QUEUE]...",
-            help="A module or a file with handlers. QUEUE is a queue's name or its variable's.",
+            help="A module, package or file with tasks. QUEUE is a queue's or a variable's name.",
         ),
     ],
     processes: Annotated[int, typer.Option(metavar="N", help="How many processes to run.")] = 1,
+    concurrency: Annotated[
+        int | None, typer.Option(metavar="N", help="The most jobs at once in each process.")
+    ] = None,
     grace: Annotated[
         float, typer.Option(metavar="SECONDS", help="How long running tasks get at a stop.")
     ] = 30,
@@ -78,16 +80,7 @@ def worker(
     from pbqueue.worker.supervisor.plan import Plan
     from pbqueue.worker.supervisor.pool import Pool
 
-    plan = Plan(
-        targets,
-        processes,
-        grace,
-        burst,
-        reload,
-        url,
-        log_format.value,
-        log_level.value,
-        max_tasks,
-        max_memory,
-    )
-    Pool(plan).run()
+    logging = {"log_format": log_format.value, "log_level": log_level.value}
+    limits = {"concurrency": concurrency, "max_tasks": max_tasks, "max_memory": max_memory}
+    given: dict[str, Any] = {**logging, **limits, "url": url}
+    Pool(Plan(targets, processes, grace, burst, reload, **given)).run()

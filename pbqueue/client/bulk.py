@@ -1,5 +1,6 @@
 """`push_many`: a stream of tasks stored chunk by chunk, and errors that say how far it got."""
 
+import contextlib
 import itertools
 from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
 from typing import Any, Generic, Protocol, Self, TypeVar
@@ -17,6 +18,7 @@ from pbqueue.model.codec import Codec
 from pbqueue.model.options import Entry, PushOptions
 from pbqueue.wire.drivers import arun
 from pbqueue.wire.steps import Steps
+from pbqueue.worker import middleware
 
 R = TypeVar("R")
 
@@ -38,7 +40,7 @@ def push_many(queue: Target[R], tasks: object, given: PushOptions) -> Steps[list
     if isinstance(tasks, str | bytes | Mapping | BaseModel) or not isinstance(tasks, Iterable):
         wanted = "a list or an iterator, or for apush_many an async one"
         raise options.invalid("push_many's tasks", type(tasks), wanted)
-    with _Pushing(queue, given) as pushing:
+    with _pushing(queue, given) as pushing:
         yield from pushing.store(itertools.starmap(pushing.row, enumerate(tasks)))
     return pushing.refs
 
@@ -46,7 +48,7 @@ def push_many(queue: Target[R], tasks: object, given: PushOptions) -> Steps[list
 async def apush_many(queue: Target[R], tasks: object, given: PushOptions) -> list[TaskRef[R]]:
     if not isinstance(tasks, AsyncIterable):
         return await arun(push_many(queue, tasks, given))
-    with _Pushing(queue, given) as pushing:
+    with _pushing(queue, given) as pushing:
         rows, size = list[Row](), 0
         async for task in tasks:
             rows.append(pushing.row(len(pushing.refs) + len(rows), task))
@@ -57,12 +59,18 @@ async def apush_many(queue: Target[R], tasks: object, given: PushOptions) -> lis
     return pushing.refs
 
 
+@contextlib.contextmanager
+def _pushing(queue: Target[R], given: PushOptions) -> Iterator["_Pushing[R]"]:
+    given = options.reusable(given)
+    with middleware.pushing(queue.name, given) as push, _Pushing(queue, given) as pushing:
+        yield pushing
+        push.ids += [ref.id for ref in pushing.refs] if middleware.around_push else []
+
+
 class _Pushing(Generic[R]):
     """An error that leaves its block says how far it got."""
 
     def __init__(self, queue: Target[R], given: PushOptions) -> None:
-        if isinstance(after := given.get("after"), Iterator):  # each Entry reads it again
-            given["after"] = list(after)
         self._queue = queue
         self._given = given
         self._common = queue.checked(given)

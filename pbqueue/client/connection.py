@@ -59,6 +59,12 @@ class Connection:
     def url(self) -> str:
         return self.session.settings.url
 
+    def client(self) -> "PocketBase":
+        """A client of the `pocketbase` SDK, for your own queries. Its login is kept fresh."""
+        from pbqueue.client import sdk
+
+        return sdk.client(self.session)
+
     @blocking
     def import_schema(
         self, *, dry_run: bool = False, enable_batch: bool = False

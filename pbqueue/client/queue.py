@@ -31,7 +31,7 @@ from pbqueue.model.values import State, Stats
 from pbqueue.wire.drivers import awaitable, blocking, run
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
-from pbqueue.worker import consumer, lifecycle, registry
+from pbqueue.worker import consumer, lifecycle, middleware, registry
 from pbqueue.worker import handler as handlers
 from pbqueue.worker.config import QueueConfig
 from pbqueue.worker.consumer import Consumer
@@ -40,7 +40,7 @@ from pbqueue.worker.events import EventName, EventStream, Listener, Listeners, o
 from pbqueue.worker.handler import Handler, HandlerOptions
 from pbqueue.worker.job import Job
 from pbqueue.worker.prefetch import Setting
-from pbqueue.worker.signatures import BatchDecorator, Decorator
+from pbqueue.worker.signatures import AnyResultDecorator, BatchDecorator, Decorator
 from pbqueue.worker.worker import Worker
 
 T = TypeVar("T", default=Any)
@@ -60,6 +60,7 @@ class Queue(Generic[T, R]):
 
     Making one does no I/O. Every method that does has an asyncio twin with an `a` in front.
     Failed tasks are deleted after `failed_ttl` and results after `result_ttl`; None keeps them.
+    Tasks are pushed with the `version`, and a worker leaves those of a higher one to newer workers.
     """
 
     def __init__(
@@ -69,6 +70,7 @@ class Queue(Generic[T, R]):
         connection: Connection | None = None,
         type: builtins.type[T] | None = None,
         result_type: builtins.type[R] | None = None,
+        version: int = 0,
         failed_ttl: Duration | None = 7 * DAY,
         result_ttl: Duration | None = DAY,
         logger: logging.Logger | None = None,
@@ -76,6 +78,7 @@ class Queue(Generic[T, R]):
         if not isinstance(connection, Connection | None):
             raise options.invalid("connection", connection, "a Connection: see from_client")
         self.name = options.name("A queue's name", name)
+        self.version = options.whole("version", version, 0, 2**32)
         self.failed_ttl = options.seconds_or_none("failed_ttl", failed_ttl)
         self.result_ttl = options.seconds_or_none("result_ttl", result_ttl)
         self._connection = connection
@@ -116,6 +119,7 @@ class Queue(Generic[T, R]):
     def _config(self) -> QueueConfig:
         return QueueConfig(
             self.name,
+            self.version,
             self._session,
             self.codec,
             self.result_codec,
@@ -137,7 +141,15 @@ class Queue(Generic[T, R]):
         expires: dropped if not started by then.  key: one unfinished task per key.
         group: one at a time, in push order.  after: once these tasks have succeeded.
         keep: keep the result.  owner: the id of the user who may watch its status.
+        meta: small text pairs beside the payload.
         """
+        if not middleware.around_push:
+            return (yield from self._push(task, given))
+        with middleware.pushing(self.name, given) as push:
+            push.ids.append((ref := (yield from self._push(task, given))).id)
+        return ref
+
+    def _push(self, task: T, given: PushOptions) -> Steps[TaskRef[R]]:
         payload, checked = self.codec.encode(task), self.checked(given)
         pusher = self._session.local(Pusher)
         return self.ref((yield from pusher.push(self.name, payload, checked)), checked)
@@ -166,6 +178,8 @@ class Queue(Generic[T, R]):
         checked = options.push_options(given) if given else {}
         if self.keeps_results and given.get("keep") is False:
             raise InvalidOption(f"{self} declares a result type, so it keeps every result.")
+        if self.version:
+            checked["version"] = self.version
         return checked | {"keep": True} if self.keeps_results else checked
 
     def ref(self, stored: Stored, checked: Options) -> TaskRef[R]:
@@ -328,6 +342,10 @@ class Queue(Generic[T, R]):
     # Handlers
 
     @overload
+    def handler(
+        self: "Queue[T, object]", **given: Unpack[HandlerOptions]
+    ) -> AnyResultDecorator[T]: ...
+    @overload
     def handler(self, **given: Unpack[HandlerOptions]) -> Decorator[T, R]: ...
     @overload
     def handler(
@@ -349,6 +367,10 @@ class Queue(Generic[T, R]):
 
         return register
 
+    @overload
+    def process(
+        self: "Queue[T, object]", **given: Unpack[HandlerOptions]
+    ) -> AnyResultDecorator[T]: ...
     @overload
     def process(self, **given: Unpack[HandlerOptions]) -> Decorator[T, R]: ...
     @overload
@@ -386,12 +408,16 @@ class Queue(Generic[T, R]):
         """Work until Ctrl-C, SIGTERM or `close`, then stop gracefully."""
         Worker(self).wait()
 
-    def drain(self, timeout: Duration | None = None) -> None:
-        """Work until no task is ready or running, then stop. Raises `TimeoutError`."""
-        Worker(self).drain(timeout)
+    def drain(
+        self, timeout: Duration | None = None, *, fast_forward: bool = False, inline: bool = False
+    ) -> None:
+        """Work until no task is ready or running, then stop: see `Worker.drain`."""
+        Worker(self).drain(timeout, fast_forward=fast_forward, inline=inline)
 
-    async def adrain(self, timeout: Duration | None = None) -> None:
-        await Worker(self).adrain(timeout)
+    async def adrain(
+        self, timeout: Duration | None = None, *, fast_forward: bool = False, inline: bool = False
+    ) -> None:
+        await Worker(self).adrain(timeout, fast_forward=fast_forward, inline=inline)
 
     def close(self, timeout: Duration = lifecycle.GRACE) -> None:
         """Stop claiming, let running tasks end within `timeout`, and give the rest back."""

@@ -16,6 +16,7 @@ from pbqueue.model.generics import declared_types
 from pbqueue.model.options import PushOptions
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.steps import Steps
+from pbqueue.worker import middleware
 
 T = TypeVar("T", default=Any)
 
@@ -76,6 +77,11 @@ class Topic(Generic[T]):
 
         With no subscriber, the task goes nowhere and the result is empty.
         """
+        with middleware.pushing(self.name, given) as push:
+            push.ids += (ids := (yield from self._publish(task, given))).values()
+        return ids
+
+    def _publish(self, task: T, given: PushOptions) -> Steps[dict[str, str]]:
         checked = options.push_options(given)
         if checked.keys() & {"after", "owner"}:
             raise InvalidOption("publish takes no after or owner. Push to each queue for those.")

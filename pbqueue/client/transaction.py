@@ -1,8 +1,9 @@
 """`Transaction`: tasks and the application's records, stored together or not at all."""
 
-from typing import Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack, overload
 
 from pbqueue.client.connection import Connection, default_connection
+from pbqueue.client.function import Pushable
 from pbqueue.client.queue import Queue
 from pbqueue.client.ref import PlannedRef, TaskRef
 from pbqueue.engine import calls, notifications
@@ -10,12 +11,14 @@ from pbqueue.engine.install import access
 from pbqueue.engine.push import Chunk
 from pbqueue.engine.record_ids import RecordIds
 from pbqueue.errors import InvalidOption, TaskNotFound
+from pbqueue.model.arguments import Payload
 from pbqueue.model.options import PushOptions
 from pbqueue.model.values import Record
 from pbqueue.wire import records
 from pbqueue.wire.calls import Refused
 from pbqueue.wire.drivers import arun, run
 from pbqueue.wire.steps import Steps
+from pbqueue.worker import middleware
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -44,21 +47,30 @@ class Transaction:
     def delete_record(self, collection: str, id: str) -> None:
         self._pending().delete(collection, id)
 
-    def push(self, queue: Queue[T, R], task: T, **given: Unpack[PushOptions]) -> TaskRef[R]:
+    @overload
+    def push(self, queue: Queue[T, R], task: T, **given: Unpack[PushOptions]) -> TaskRef[R]: ...
+    @overload
+    def push(
+        self, queue: Pushable[..., R], task: Payload, **given: Unpack[PushOptions]
+    ) -> TaskRef[R]: ...
+    def push(self, queue: Any, task: Any, **given: Unpack[PushOptions]) -> TaskRef[Any]:
         """The reference gets its id when the transaction commits."""
         self._pending()
+        if isinstance(queue, Pushable):
+            queue, given = queue.queue, queue.options_with(given)
         if queue.connection.url != self._session.settings.url:
             raise InvalidOption(
                 f"{queue} is on another server. Pass its connection to Transaction."
             )
-        payload, checked = queue.codec.encode(task), queue.checked(given)
+        with middleware.pushing(queue.name, given):
+            payload, checked = queue.codec.encode(task), queue.checked(given)
         chunk = next((c for c in reversed(self._chunks) if c.queue == queue.name), None)
         if not (chunk and chunk.add(payload, checked)):
             self._chunks.append(chunk := Chunk(queue.name))
             chunk.add(payload, checked)
         place = len(chunk.payloads) - 1
         ref = PlannedRef(queue, "keep" in checked, chunk.planned_id(place))
-        self._refs.append((ref, chunk, place))  # type: ignore[arg-type]
+        self._refs.append((ref, chunk, place))
         return ref
 
     def _pending(self) -> records.Writes:

@@ -35,6 +35,7 @@ class ClaimRequest(NamedTuple):
     lease: float
     shared: bool = False
     """Whether the queues before it in the call may fill those slots."""
+    version: int = 0
 
 
 class Details(NamedTuple):
@@ -49,6 +50,9 @@ class Details(NamedTuple):
     """A JSON list of ids."""
     expires: float | None = None
     scheduled_for: float | None = None
+    created: float | None = None
+    due: float | None = None
+    meta: str = ""
     changed_by: str = ""
     """A JSON list of the queues whose jobs, one after the other, changed its bound record."""
 

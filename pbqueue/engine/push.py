@@ -19,7 +19,7 @@ Options = dict[str, Any]
 
 PLAIN_ROWS = 1000
 RICH_ROWS = 250
-_PLAIN_OPTIONS = {"priority", "delay", "keep"}
+_PLAIN_OPTIONS = {"priority", "delay", "keep", "version"}
 """Those that push.sql takes too, if all of a call's tasks share them."""
 
 

@@ -41,18 +41,25 @@ def counted(session: Session, queues: list[str]) -> Steps[list[Stats]]:
     return [_stats(_info(queue, reply)) for queue in reply["queues"]]
 
 
-def with_work(session: Session, queues: list[str]) -> Steps[dict[str, bool]]:
-    """Those that have tasks running or to run, each with whether a worker should look at it."""
-    found = {}
-    for first in range(0, len(queues), PAGE):
+def with_work(session: Session, versions: dict[str, int]) -> Steps[dict[str, bool]]:
+    """The queues with tasks running, or to run for a worker of these versions.
+
+    Each comes with whether that worker should look at it.
+    """
+    found, names = {}, list(versions)
+    for first in range(0, len(names), PAGE):
         reply = yield from calls.query(
-            session, "queues", params={"names": queues[first : first + PAGE]}
+            session, "queues", params={"names": names[first : first + PAGE]}
         )
         for queue in reply["queues"]:
             info = _info(queue, reply)
-            if (
-                looks := bool(info.ready and not info.paused) or not queue["is_counted"]
-            ) or info.running:
+            fits = (
+                queue["changes"]
+                or queue["due"]
+                or (queue["least_version"] or 0) <= versions[info.queue]
+            )
+            looks = bool(info.ready and fits and not info.paused) or not queue["is_counted"]
+            if looks or info.running:
                 found[info.queue] = looks
     return found
 

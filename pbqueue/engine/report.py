@@ -28,6 +28,7 @@ class Outcome(TypedDict, total=False):
     priority: int
     reason: str
     summary: str
+    error_type: str
     public: str
     result: str
 

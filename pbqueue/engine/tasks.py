@@ -43,7 +43,10 @@ def show_some(session: Session, ids: list[str], *, payloads: bool) -> Steps[list
 
 
 def _status(row: dict[str, Any], now: datetime) -> Status:
-    worker, progress, message, cancel = json.loads(row["lock"] or '[null, 0, "", 0]')
+    last_run: list[Any] = [row["run_by"] or None, row["run_started"], 0, "", False]
+    worker, started, progress, message, cancel = (
+        json.loads(row["lock"]) if row["lock"] else last_run
+    )
     due, expires = _date(row["due"]), _date(row["expires"])
     state, reason = row["state"], row["failed_reason"]
     # The row follows the clock only at the next upkeep, and there may be no worker to do one.
@@ -69,16 +72,23 @@ def _status(row: dict[str, Any], now: datetime) -> Status:
         expires=expires,
         failed=_date(row["failed"]),
         failed_reason=reason,
-        errors=tuple(
-            PastError(moment(at), attempt, error)
-            for at, attempt, error in json.loads(row["errors"] or "[]")
-        ),
+        errors=tuple(_past_error(*error) for error in json.loads(row["errors"] or "[]")),
         worker=worker,
         progress=1 if state == "succeeded" else progress,
         message=message,
         cancel_requested=bool(cancel),
         result_json=row["result"] or None,
+        meta=json.loads(row["meta"] or "{}"),
+        version=int(row["version"]),
+        started=_date(started),
+        ended=_date(row["run_ended"]),
     )
+
+
+def _past_error(
+    at: float, attempt: int, line: str, type: str = "", worker: str = "", started: str = ""
+) -> PastError:
+    return PastError(moment(at), attempt, line, type, worker, _date(started))
 
 
 def _date(text: str) -> datetime | None:

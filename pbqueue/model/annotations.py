@@ -1,13 +1,16 @@
 """Reading a function's annotations, which may name what does not exist yet."""
 
+import contextlib
 import functools
 import inspect
 import re
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from types import SimpleNamespace
 from typing import Any
+
+from pbqueue.errors import InvalidOption
 
 Function = Callable[..., Any]
 
@@ -26,6 +29,32 @@ def resolved(annotation: Any, function: Function) -> Any:
         return Any
     holder: Any = SimpleNamespace(__annotations__={"it": annotation})
     return typing.get_type_hints(holder, _scope(function), include_extras=True)["it"]
+
+
+def returned(function: Function, default: Any = Any) -> Any:
+    """What a call gives, once it has been awaited. Raises `NameError`."""
+    if isinstance(function, type):
+        return function
+    try:
+        annotation = signature(function).return_annotation
+    except ValueError:  # a built-in, which hides its signature
+        return default
+    if annotation is inspect.Signature.empty:
+        return default
+    kind = resolved(annotation, function)
+    return typing.get_args(kind)[-1] if typing.get_origin(kind) in (Awaitable, Coroutine) else kind
+
+
+@contextlib.contextmanager
+def naming_what_is_missing(function: Function) -> Iterator[None]:
+    try:
+        yield
+    except NameError as error:
+        name = getattr(function, "__qualname__", function)
+        raise InvalidOption(
+            f"Cannot read the annotations of {name}: {error}. "
+            "Import that name at the top of its module, and not only for type checkers."
+        ) from error
 
 
 def mentions(annotation: Any, cls: type, function: Function) -> bool:

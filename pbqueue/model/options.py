@@ -4,9 +4,11 @@ import math
 import re
 import reprlib
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Generic, NamedTuple, Protocol, TypedDict, TypeVar, Unpack
+
+from pydantic_core import to_json
 
 from pbqueue.errors import InvalidOption, TaskNotKept
 
@@ -15,6 +17,7 @@ Duration = float | timedelta
 
 CENTURY = 100 * 365 * 86400
 MAX_NAME = 200
+MAX_META = 16_384
 MAX_PARENTS = 10_000
 MAX_PRIORITY = 2**32
 _UNFIT_FOR_NAMES = re.compile(r"[\x00-\x1f\x7f-\x9f\\\ud800-\udfff]")
@@ -62,6 +65,14 @@ def priority(value: object) -> int:
     return whole("priority", value, -MAX_PRIORITY, MAX_PRIORITY)
 
 
+def memory_size(text: str) -> int:
+    """In bytes. A bare number is MiB."""
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *(?:([kmg])i?b?)?", text.strip().lower())
+    if not found or not float(found[1]):
+        raise invalid("A size", text, "like 500M or 2G")
+    return math.ceil(float(found[1]) * {"k": 2**10, "m": 2**20, "g": 2**30}[found[2] or "m"])
+
+
 class Rate(NamedTuple):
     """A token bucket that lets no more than the stated number start in any one period."""
 
@@ -101,6 +112,7 @@ class PushOptions(TypedDict, total=False):
     after: Iterable[Parent | str] | None
     keep: bool
     owner: str | None
+    meta: Mapping[str, str] | None
 
 
 class Entry(Generic[T_co]):
@@ -113,10 +125,22 @@ class Entry(Generic[T_co]):
         self.options = options
 
     def over(self, common: PushOptions) -> PushOptions:
-        """Either way of saying when to run overrides both."""
+        """Either way of saying when to run overrides both, and `meta` adds up."""
         if self.options.keys() & {"delay", "run_at"}:
             common = common | {"delay": None, "run_at": None}
-        return common | self.options
+        merged = common | self.options
+        if (shared := common.get("meta")) and isinstance(own := self.options.get("meta"), Mapping):
+            merged["meta"] = {**shared, **own}
+        return merged
+
+
+def reusable(given: PushOptions) -> PushOptions:
+    """Options that can be read more than once."""
+    return (
+        given | {"after": list(after)}
+        if isinstance(after := given.get("after"), Iterator)
+        else given
+    )
 
 
 def not_kept(task_id: str) -> TaskNotKept:
@@ -165,6 +189,8 @@ def _push_option(option: str, value: Any) -> dict[str, Any]:
             return {"expires_at": moment(option, value)}
         case "expires":
             return {option: seconds(option, value, least=0.001)}
+        case "meta":
+            return {option: _meta(value)}
         case "after":
             return {option: _parents(value)}
         case "keep" if not isinstance(value, bool):
@@ -172,6 +198,20 @@ def _push_option(option: str, value: Any) -> dict[str, Any]:
         case "keep":
             return {option: value}
     return {option: name(option, value)}
+
+
+def _meta(meta: object) -> str:
+    if not isinstance(meta, Mapping) or not all(
+        isinstance(t, str) for pair in meta.items() for t in pair
+    ):
+        raise invalid("meta", type(meta), 'a dict of strings, as in {"request_id": "r1"}')
+    try:
+        text = to_json(dict(meta)) if meta else b""
+    except ValueError:
+        raise InvalidOption("meta holds half of a surrogate pair, which is not text.") from None
+    if len(text) > MAX_META:
+        raise InvalidOption(f"meta takes at most {MAX_META:,} bytes. Put the rest into the task.")
+    return text.decode()
 
 
 def _parents(parents: object) -> list[str]:

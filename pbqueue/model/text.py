@@ -61,3 +61,7 @@ def shortened(text: str, most: int) -> str:
         head = (most - 5) // 2
         text = f"{text[:head]} ... {text[head + 5 - most :]}"
     return text.encode(errors="replace").decode().replace("\0", "?")
+
+
+def class_path(error: BaseException) -> str:
+    return shortened(f"{type(error).__module__}.{type(error).__qualname__}", MAX_SUMMARY)

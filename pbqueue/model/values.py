@@ -1,6 +1,7 @@
 """What the server knows about tasks, queues and workers, as plain values."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Generic, Literal, TypeVar, get_args
 
@@ -32,6 +33,10 @@ class PastError:
     at: datetime
     attempt: int
     error: str
+    type: str = ""
+    """The path of the exception's class. A stall has none."""
+    worker: str = ""
+    started: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -60,10 +65,16 @@ class Status:
     """The latest error with its traceback, or why the task was cancelled."""
     errors: tuple[PastError, ...]
     worker: str | None
+    """The one that runs it, or that ran it to its end."""
     progress: float
     message: str
     cancel_requested: bool
     result_json: str | None
+    meta: Mapping[str, str] = field(hash=False)
+    version: int
+    started: datetime | None
+    """When its latest attempt was claimed."""
+    ended: datetime | None
 
 
 @dataclass(frozen=True)
@@ -131,6 +142,8 @@ class WorkerInfo:
     last_seen: datetime
     alive: bool
     held: tuple[HeldTask, ...]
+    versions: dict[str, int] = field(default_factory=dict)
+    """Of its queues that have one."""
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,12 @@ class Wait(NamedTuple):
 Steps = Generator[Request | Pause | Wait, Any, T]
 
 
+def done(value: T) -> Steps[T]:
+    """An operation that needs no I/O."""
+    yield from ()
+    return value
+
+
 def caller() -> Hashable:
     """Who may wait for each other: all plain threads, or the tasks of one event loop."""
     loop = asyncio._get_running_loop()

@@ -54,7 +54,7 @@ class AsyncExecutor(Executor):
 
     async def _run(self) -> None:
         """A task for each job would cost more than a fast handler does."""
-        canceller, began = Canceller(self._loop), time.monotonic()
+        canceller, began = Canceller(), time.monotonic()
         self._runner_began()
         self.wake()
         try:
@@ -70,10 +70,10 @@ class AsyncExecutor(Executor):
                     if self._loop.is_closed():  # the coroutine is being collected
                         raise
                     error = raised
-                on_behalf_of.reset(token)
                 canceller.end()
                 if to_commit := self._finish(tasks, result, error):
                     await self._commit(tasks, to_commit)
+                on_behalf_of.reset(token)
                 if canceller.task.cancelling() or contextvars.copy_context() != self._context:
                     return  # the next job gets a clean runner
                 if self._slots.waiting and time.monotonic() > began + TIME_SLICE:

@@ -1,6 +1,7 @@
 """A worker's record of the tasks that it holds."""
 
 import asyncio
+import contextlib
 import contextvars
 import math
 import os
@@ -12,12 +13,14 @@ from typing import Any, NamedTuple
 from pbqueue.engine.claim import Ack, ClaimReply, Details
 from pbqueue.engine.report import Outcome
 from pbqueue.errors import JobTimeout, LeaseLost
+from pbqueue.model.retry import Retry
 from pbqueue.wire.records import Writes
 from pbqueue.wire.session import Session
 from pbqueue.worker.config import ClaimOptions, QueueConfig
 
 NO_DETAILS = Details()
 RENEWALS_PER_LEASE = 4
+LOG_LINE = "Task %s of %s, attempt %d: %s"
 
 
 class Claim:
@@ -84,6 +87,11 @@ class ClaimedTask:
     overran = False
     """Whether its handler was still running well after its timeout."""
     writes: Writes | None = None
+    retry: Retry | None = None
+    """A policy of its own, in place of its handler's."""
+    middleware: "contextlib.ExitStack[bool | None] | None" = None
+    context: contextvars.Context | None = None
+    """As it was inside the middleware."""
     chosen: "Completion | None" = None
     """The outcome that its job has picked with `ack`, `release` or `fail`."""
     awaited: "tuple[Completion, Future[None]] | None" = None
@@ -131,9 +139,9 @@ class ClaimedTask:
         )
 
     def log(self, level: int, message: str, error: BaseException | None = None) -> None:
-        line, where = "Task %s of %s, attempt %d: %s", (self.id, self.queue.name, self.attempt)
+        where = self.id, self.queue.name, self.attempt
         fields: Any = {"error": error, "task_id": self.id, "attempt": self.attempt}
-        write = partial(self.queue.log, level, line, *where, message, **fields)
+        write = partial(self.queue.log, level, LOG_LINE, *where, message, **fields)
         if asyncio._get_running_loop():  # a slow log handler would hold up the loop's other jobs
             self.queue.listeners.defer(partial(contextvars.copy_context().run, write))
         else:

@@ -17,6 +17,7 @@ from pbqueue.worker.events import Listeners, default_logger
 @dataclass(frozen=True, eq=False)
 class QueueConfig:
     name: str
+    version: int
     session: Session
     codec: Codec[Any]
     result_codec: Codec[Any]

@@ -2,7 +2,7 @@
 
 import atexit
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from pbqueue.errors import InvalidOption, LeaseLost, PayloadError, RecordError
@@ -26,15 +26,15 @@ T_co = TypeVar("T_co", covariant=True)
 _under_way = PerProcess(set["Consumer[Any]"])
 
 
-class Decoder(Protocol[T_co]):
-    def decode(self, text: str, /) -> T_co: ...
+class Decoded(Protocol[T_co]):
+    @property
+    def task(self) -> T_co: ...
 
 
 class Pullable(Protocol[T_co]):
     """What a consumer needs of a queue. It only reads, so queues of several types can mix."""
 
-    @property
-    def codec(self) -> Decoder[T_co]: ...
+    def consume(self) -> Iterable[Decoded[T_co]]: ...
     @property
     def registration(self) -> Registration: ...
 

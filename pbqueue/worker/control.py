@@ -58,7 +58,7 @@ class ControlLoop:
     def __init__(self, session: Session) -> None:
         self.intervals = intervals = session.local(Intervals.of)
         host = "".join(c for c in socket.gethostname() if c.isalnum() or c in ".-")
-        worker_id = f"{process_tag.get()[0]}-{secrets.token_hex(2)}@{host}"
+        self.worker_id = worker_id = f"{process_tag.get()[0]}-{secrets.token_hex(2)}@{host}"
         self._session = session
         self._stream = session.local(Stream)
         self._mailbox = mailbox = Mailbox(self._run)

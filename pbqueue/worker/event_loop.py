@@ -5,6 +5,8 @@ import contextlib
 import math
 import sys
 import threading
+from collections.abc import Awaitable
+from typing import Any
 
 from pbqueue.errors import InvalidOption
 from pbqueue.wire.process import PerProcess, start_thread
@@ -16,11 +18,11 @@ Loop = asyncio.AbstractEventLoop
 class Canceller:
     """Cancels the asyncio task that makes it, whenever the job that this awaits must stop."""
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self) -> None:
         task = asyncio.current_task()
         assert task
         self.task = task
-        self._loop = loop
+        self._loop = task.get_loop()
         self._calling: Tasks = []
         self._timer: asyncio.TimerHandle | None = None
 
@@ -45,6 +47,22 @@ class Canceller:
     def _cancel(self) -> None:
         if self._calling and all(task.stop for task in self._calling):
             self.task.cancel()
+
+
+async def awaited(
+    awaitable: Awaitable[Any], tasks: Tasks, timeout: float
+) -> tuple[Any, BaseException | None]:
+    """A handler's result or its error, which is not raised: `SystemExit` would end the loop."""
+    canceller = Canceller()
+    canceller.begin(tasks, timeout)
+    try:
+        return await awaitable, None
+    except BaseException as error:
+        if canceller.task.cancelling() and not all(task.stop for task in tasks):
+            raise
+        return None, error
+    finally:
+        canceller.end()
 
 
 def _time_out(tasks: Tasks) -> None:

@@ -250,7 +250,9 @@ class Fetcher:
         served.request_at = math.inf
         want, slots = self._demand(buffer, now)
         shared = buffer.capacity.slots.shared
-        return ClaimRequest(buffer.queue.name, want, slots, buffer.options.lease, shared)
+        return ClaimRequest(
+            buffer.queue.name, want, slots, buffer.options.lease, shared, buffer.queue.version
+        )
 
     def _accept(self, sent: _InFlight, reply: ExchangeReply, now: float) -> list[Claim]:
         """Returns the new claims that are due for renewal already."""

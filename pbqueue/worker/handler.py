@@ -70,7 +70,9 @@ class Handler:
         max_stalls: int = MAX_STALLS,
         batch: int | None = None,
         batch_wait: Duration = 0.05,
+        call: tuple[Callable[..., Any], bool] | None = None,
     ) -> None:
+        """`call` is what to call in the function's place, and whether that takes the job."""
         if not isinstance(retry, Retry | None):
             raise options.invalid("retry", retry, "like Retry(max_attempts=5)")
         self.function = function
@@ -83,8 +85,9 @@ class Handler:
         self.max_stalls = stall_limit(max_stalls)
         self.batch = None if batch is None else options.whole("batch", batch, 1, 10_000)
         self.batch_wait = options.seconds("batch_wait", batch_wait)
-        self._parameters = _positional(function)
-        self.takes_job = len(self._parameters) > 1 and self._is_for_the_job(self._parameters[1])
+        self._parameters = [] if call else _positional(function)
+        takes_job = len(self._parameters) > 1 and self._is_for_the_job(self._parameters[1])
+        self.call, self.takes_job = call or (function, takes_job)
         # A decorator may turn one kind into the other, so only the outermost function counts.
         forms = (function, type(function).__call__)
         self.is_async = any(map(inspect.iscoroutinefunction, forms))
@@ -97,13 +100,8 @@ class Handler:
 
     def task_type(self) -> Any:
         """From the annotation of the first parameter; plain JSON without one."""
-        annotation = self._parameters[0].annotation
-        try:
-            annotation = annotations.resolved(annotation, self.function)
-        except NameError as error:
-            raise InvalidOption(
-                f"Cannot find the handler's type: {error}. Name it in Queue[...]."
-            ) from None
+        with annotations.naming_what_is_missing(self.function):
+            annotation = annotations.resolved(self._parameters[0].annotation, self.function)
         return (typing.get_args(annotation) or (Any,))[0] if self.batch else annotation
 
     def _is_for_the_job(self, parameter: inspect.Parameter) -> bool:

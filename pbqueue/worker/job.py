@@ -1,4 +1,4 @@
-"""One claim of a task, as a handler or a pulling consumer sees it."""
+"""One run of a task, as a handler or a pulling consumer sees it."""
 
 import contextlib
 import math
@@ -14,10 +14,12 @@ from pbqueue.engine.record_ids import RecordIds
 from pbqueue.engine.report import Note, Outcome
 from pbqueue.errors import AlreadySettled, Fail, InvalidOption, LeaseLost, RecordError, TaskNotFound
 from pbqueue.model.options import Duration
+from pbqueue.model.retry import Retry
 from pbqueue.model.text import shortened
 from pbqueue.model.values import Record, RecordEvent, moment
 from pbqueue.wire import records
 from pbqueue.wire.drivers import awaitable, blocking
+from pbqueue.wire.session import on_behalf_of
 from pbqueue.wire.steps import Steps
 from pbqueue.worker import heartbeat, outcomes
 from pbqueue.worker.claims import ClaimedTask, Completion
@@ -66,6 +68,28 @@ class Job(Generic[T]):
         return self._claimed.details.owner or None
 
     @property
+    def meta(self) -> dict[str, str]:
+        """The text pairs that were pushed beside the payload."""
+        return dict(from_json(self._claimed.details.meta or "{}"))
+
+    @property
+    def worker(self) -> str:
+        """The id of this process's worker, as `connection.workers()` has it."""
+        return self._claimed.queue.session.local(ControlLoop).worker_id
+
+    @property
+    def created(self) -> datetime | None:
+        """When it was pushed. Only a task with `meta` or a kept result is sure to tell."""
+        at = self._claimed.details.created
+        return None if at is None else moment(at)
+
+    @property
+    def due(self) -> datetime | None:
+        """Since when it had been ready, likewise."""
+        at = self._claimed.details.due
+        return None if at is None else moment(at)
+
+    @property
     def scheduled_for(self) -> datetime | None:
         """The tick of a schedule that made this task."""
         tick = self._claimed.details.scheduled_for
@@ -84,6 +108,10 @@ class Job(Generic[T]):
         if self.cancelled and self._claimed.stop:
             raise self._claimed.stop
 
+    def use_retry(self, retry: Retry | None) -> None:
+        """If this attempt fails, go by this policy and not by the handler's."""
+        self._claimed.retry = retry or Retry(max_attempts=1)
+
     def progress(self, fraction: float, message: str = "") -> None:
         """Say how far the job is, from 0 to 1. It never blocks or raises."""
         with contextlib.suppress(Exception):
@@ -101,6 +129,9 @@ class Job(Generic[T]):
     def touch(self) -> Steps[None]:
         """Renew the lease, and learn of a cancel. Raises `LeaseLost` if it is too late."""
         self._refuse_if_settled()
+        return self._touch()
+
+    def _touch(self) -> Steps[None]:
         return heartbeat.touch(self._claimed)
 
     @blocking
@@ -140,6 +171,9 @@ class Job(Generic[T]):
     @blocking
     def parent_results(self) -> Steps[list[Any]]:
         """The results of the tasks in `after=`, in that order, as plain JSON."""
+        return self._parent_results()
+
+    def _parent_results(self) -> Steps[list[Any]]:
         ids = from_json(self._claimed.details.parents or "[]")
         found = yield from tasks.show(self._claimed.queue.session, ids)
         results = []
@@ -162,13 +196,19 @@ class Job(Generic[T]):
         names = [names] if isinstance(names, str) else names
         if not isinstance(names, list) or not 0 <= index < len(names):
             raise RecordError(f"Record {record['id']} has no file number {index} in {field!r}.")
-        return (yield from records.download(self._claimed.queue.session, record, names[index]))
+        return (yield from self._download(record, names[index]))
+
+    def _download(self, record: Record, name: str) -> Steps[bytes]:
+        return records.download(self._claimed.queue.session, record, name)
 
     def _record(self, collection: str | None, id: str | None) -> Steps[Record]:
         if collection is None and id is None and isinstance(self.task, RecordEvent):
             collection, id = self.task.collection, self.task.id
         if collection is None or id is None:
             raise InvalidOption("The task is no RecordEvent. Name a collection and an id.")
+        return self._read(collection, id)
+
+    def _read(self, collection: str, id: str) -> Steps[Record]:
         return records.read(self._claimed.queue.session, collection, id)
 
     def create_record(self, collection: str, data: Record) -> str:
@@ -201,3 +241,9 @@ class Job(Generic[T]):
 
     def __repr__(self) -> str:
         return f"<Job {self.id} in {self.queue!r}, attempt {self.attempt}>"
+
+
+def current_job() -> Job[Any] | None:
+    """The job whose handler has called this, in sync or async code. A batch gives its first."""
+    task = on_behalf_of.get()
+    return Job(task) if isinstance(task, ClaimedTask) else None

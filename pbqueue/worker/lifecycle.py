@@ -19,11 +19,15 @@ from pbqueue.worker.config import QueueConfig
 from pbqueue.worker.event_loop import Loop, background_loop
 from pbqueue.worker.executor import Executor, current
 from pbqueue.worker.handler import Handler
+from pbqueue.worker.inline_executor import Caller, InlineExecutor
 from pbqueue.worker.registry import Hook, Registration
 from pbqueue.worker.slots import Slots
 from pbqueue.worker.thread_executor import ThreadExecutor
 
 GRACE = 30.0
+
+Home = Loop | Caller | None
+"""Where async code runs: on a loop, inline, or else on the background loop."""
 
 OnReady = Callable[[list[Executor]], object]
 """Called between the start-up hooks and the first claim."""
@@ -35,7 +39,7 @@ class Run:
 
     registration: Registration
     executor: Executor
-    loop: Loop | None
+    loop: Home
     group: list["Run"]
     """Those that were started together, and may share hooks."""
     attended: bool
@@ -71,14 +75,14 @@ def set_handler(registration: Registration, handler: Handler) -> None:
 def start(
     registrations: Sequence[Registration],
     concurrency: int | None = None,
-    loop: Loop | None = None,
+    loop: Home = None,
     *,
     attended: bool,
     on_ready: OnReady | None = None,
 ) -> Steps[list[Run]]:
     """Every queue's checks and hooks come before any queue's first claim.
 
-    Async code runs on `loop` if one is given. A queue that is running stays as it is.
+    A queue that is running stays as it is.
     """
     closed = [one for one in registrations if one.closed_by_user]
     yield from stop(runs_of(closed))
@@ -141,8 +145,10 @@ def _handler_of(registration: Registration, concurrency: int | None) -> Handler:
 
 
 def _executor(
-    queue: QueueConfig, handler: Handler, shared: Slots | None, most: int | None, loop: Loop | None
+    queue: QueueConfig, handler: Handler, shared: Slots | None, most: int | None, loop: Home
 ) -> Executor:
+    if isinstance(loop, Caller):
+        return InlineExecutor(queue, handler, loop)
     concurrency = min(handler.concurrency or most, most) if most else handler.concurrency or 1
     slots = shared or Slots(concurrency)
     if handler.is_async:
@@ -196,7 +202,7 @@ def _end(runs: Sequence[Run]) -> Steps[None]:
         )
 
 
-def _shutdown_hooks(ending: list[Run]) -> list[tuple[Hook, Loop | None]]:
+def _shutdown_hooks(ending: list[Run]) -> list[tuple[Hook, Home]]:
     """A hook that several queues of a group share runs once, after the last of them."""
     hooks = []
     for group in {id(one.group): one.group for one in ending}.values():
@@ -213,7 +219,7 @@ def _distinct(lists: Iterable[list[Hook]]) -> list[Hook]:
     return hooks
 
 
-def _call_in_reverse(hooks: list[tuple[Hook, Loop | None]]) -> Steps[None]:
+def _call_in_reverse(hooks: list[tuple[Hook, Home]]) -> Steps[None]:
     """A hook that raises does not keep the others from running. The first error is raised."""
     errors: list[BaseException] = []
     for hook, loop in reversed(hooks):
@@ -225,9 +231,11 @@ def _call_in_reverse(hooks: list[tuple[Hook, Loop | None]]) -> Steps[None]:
         raise errors[0]
 
 
-def _call_hook(kind: str, hook: Hook, loop: Loop | None) -> Steps[None]:
+def _call_hook(kind: str, hook: Hook, loop: Home) -> Steps[None]:
     try:
-        if inspect.iscoroutine(called := hook()):
+        if inspect.iscoroutine(called := hook()) and isinstance(loop, Caller):
+            loop.loop.run_until_complete(called)
+        elif inspect.iscoroutine(called) and not isinstance(loop, Caller):
             home = loop if loop and loop.is_running() else background_loop()
             future = asyncio.run_coroutine_threadsafe(called, home)
             yield Wait(future)

@@ -46,7 +46,7 @@ class Maintainer:
 
     def add(self, key: Hashable, queue: QueueConfig, concurrency: int) -> None:
         self._served[key] = queue, concurrency
-        if self._registered.get(queue.name) != concurrency:
+        if self._registered.get(queue.name) != concurrency or queue.version:
             self.register()
 
     def remove(self, key: Hashable) -> None:
@@ -101,6 +101,7 @@ class Maintainer:
         served = self._served.values()
         queues = {queue.name: concurrency for queue, concurrency in served}
         info = {"host": socket.gethostname(), "pid": os.getpid(), "queues": queues}
+        info["versions"] = {queue.name: queue.version for queue, _ in served if queue.version}
         ttls = {queue.name: queue.failed_ttl for queue, _ in served}
         registered = yield from workers.register(session, self._worker_id, info, ttls)
         self._registered, self._registered_at = queues, now

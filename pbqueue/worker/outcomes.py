@@ -7,7 +7,7 @@ from pbqueue.engine.report import Outcome
 from pbqueue.engine.tasks import EXPIRED
 from pbqueue.errors import Fail
 from pbqueue.model import options
-from pbqueue.model.text import describe
+from pbqueue.model.text import class_path, describe
 from pbqueue.model.values import State
 from pbqueue.worker.claims import NO_DETAILS, ClaimedTask
 
@@ -42,6 +42,7 @@ def failed(task: ClaimedTask, error: BaseException, retry_in: float | None = Non
     summary, reason = describe(error)
     outcome = ended(task, "failed", reason) if retry_in is None else released(retry_in)
     outcome.update({"attempts": task.attempt, "summary": summary, "reason": reason})
+    outcome["error_type"] = class_path(error)
     if isinstance(error, Fail):
         outcome["public"] = summary
     return outcome

@@ -1,5 +1,6 @@
-"""The steps around a handler: decode, call, judge, complete. Both executors share them."""
+"""The steps around a handler, for all executors: decode, middleware, call, judge, complete."""
 
+import contextvars
 import logging
 import math
 import os
@@ -11,7 +12,7 @@ from typing import Any
 from pbqueue.errors import Fail, JobTimeout, LeaseLost, PayloadError, Snooze, TaskCancelled
 from pbqueue.model.retry import Retry
 from pbqueue.wire.steps import Steps
-from pbqueue.worker import children, outcomes
+from pbqueue.worker import children, middleware, outcomes
 from pbqueue.worker.buffer import Buffer
 from pbqueue.worker.claims import ClaimedTask, Completion, Tasks
 from pbqueue.worker.completer import Completer
@@ -51,12 +52,15 @@ class Pipeline:
 
     def call(self, tasks: Tasks) -> Any:
         handler = self._handler
+        if middleware.around_job:
+            for task in tasks:
+                middleware.enter(task)
         if handler.batch:
             jobs: list[list[Job]] = [list(map(Job, tasks))] if handler.takes_job else []
-            return handler.function([task.task for task in tasks], *jobs)
+            return handler.call([task.task for task in tasks], *jobs)
         if handler.takes_job:
-            return handler.function(tasks[0].task, Job(tasks[0]))
-        return handler.function(tasks[0].task)
+            return handler.call(tasks[0].task, Job(tasks[0]))
+        return handler.call(tasks[0].task)
 
     def finish(self, tasks: Tasks, result: Any, error: BaseException | None) -> list[Completion]:
         """Judge and complete each task. Returns the successes that have records to `commit`."""
@@ -71,9 +75,19 @@ class Pipeline:
             for task in tasks:
                 task.halt(task.timed_out())
         if not self._handler.batch:
-            return self._finish_one(tasks[0], result, error)
-        ends = zip(tasks, _per_item(len(tasks), result, error), strict=True)
-        return [one for task, end in ends for one in self._finish_one(task, *end)]
+            task = tasks[0]
+            return self._finish_one(
+                task, result, middleware.leave(task, error) if task.middleware else error
+            )
+        ends = list(zip(tasks, _per_item(len(tasks), result, error), strict=True))
+        errors = {
+            task: middleware.leave(task, end[1]) for task, end in ends[::-1] if task.middleware
+        }
+        return [
+            one
+            for task, end in ends
+            for one in self._finish_one(task, end[0], errors.get(task, end[1]))
+        ]
 
     def _finish_one(
         self, task: ClaimedTask, result: Any, error: BaseException | None
@@ -158,14 +172,15 @@ def decode(task: ClaimedTask, completer: Completer, retry: Retry | None = None) 
 
 
 def _retry_in(task: ClaimedTask, error: BaseException, retry: Retry | None) -> float | None:
-    if not retry or isinstance(error, Fail):
+    if not (retry := task.retry or retry) or isinstance(error, Fail):
         return None
     return retry.wait(task.attempt, error, random.random())
 
 
 def failure(task: ClaimedTask, error: BaseException, retry_in: float | None) -> Completion:
     outcome = outcomes.failed(task, error, retry_in)
-    tell_of_failure(task, error, outcome["summary"], retry_in)
+    context = task.context or contextvars.copy_context()
+    context.run(tell_of_failure, task, error, outcome["summary"], retry_in)
     return Completion(task, outcome, None, error)
 
 
@@ -177,6 +192,7 @@ def tell_of_failure(
         task.log(logging.ERROR, f"failed: {summary}", trace)
     else:
         task.log(logging.WARNING, f"retry in {retry_in:.1f} s: {summary}", trace)
+    middleware.tell_of_failure(task, error, retry_in)
     task.queue.listeners.emit("error", error)
 
 

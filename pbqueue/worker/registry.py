@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 
@@ -34,7 +35,7 @@ class Registration:
             )
         self.handler, self.closed_by_user, self.has_stopped = handler, False, False
         self._remember()
-        if _collected and self not in _collected[-1]:
+        if _collected:
             _collected[-1].append(self)
 
     def add_schedule(self, name: str, schedule: Schedule) -> None:
@@ -49,7 +50,33 @@ class Registration:
 _known = weakref.WeakKeyDictionary[Registration, None]()
 _pinned: set[Registration] = set()
 """A declaration counts even if the program keeps no reference to its queue."""
-_collected: list[list[Registration]] = []
+_functions = weakref.WeakValueDictionary[tuple[str, int], Registration]()
+_collected: list["Collected"] = []
+
+
+def claim_name(new: Registration, function: Callable[..., object], connection: object) -> None:
+    """For `@task`, which names a queue after its function. A module may be loaded again."""
+    old = _functions.get(key := (new.name, id(connection)))
+    if old and old.handler:
+        if not (old.has_stopped or _is_reloaded(old.handler.function, function)):
+            raise InvalidOption(
+                f"A task named {new.name!r} is declared already, in "
+                f"{_place_of(old.handler.function)}. "
+                'Rename one function, or give it another queue with @task(name="...").'
+            )
+        _known.pop(old, None)
+        _pinned.discard(old)
+    _functions[key] = new
+
+
+def _place_of(function: Callable[..., object]) -> str:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return f"{code.co_filename}, line {code.co_firstlineno}" if code else repr(function)
+
+
+def _is_reloaded(old: Callable[..., object], new: Callable[..., object]) -> bool:
+    is_global = "<locals>" not in getattr(new, "__qualname__", "<locals>")
+    return is_global and old is not new and _place_of(old) == _place_of(new)
 
 
 def with_handlers() -> list[Registration]:
@@ -77,8 +104,11 @@ def refuse_namesakes(registrations: Iterable[Registration]) -> None:
 
 
 def _share_tasks(one: Registration, other: Registration) -> bool:
-    sessions = one.config().session, other.config().session
-    return sessions[0] is sessions[1] or sessions[0].settings.url == sessions[1].settings.url
+    """Handlers of two versions may run side by side, as in a deploy."""
+    first, second = one.config(), other.config()
+    return first.version == second.version and (
+        first.session is second.session or first.session.settings.url == second.session.settings.url
+    )
 
 
 @contextlib.contextmanager
@@ -90,13 +120,31 @@ def scope() -> Iterator[None]:
     try:
         yield
     finally:
-        _pinned.intersection_update(earlier)
+        for one in _pinned - earlier:
+            one.has_stopped = True
+            _pinned.discard(one)
+
+
+class Collected(list[Registration]):
+    concurrency: int | None = None
+    """That of a `Worker` which a module makes for running as a script."""
+
+
+def note_concurrency(concurrency: int | None) -> None:
+    if _collected and concurrency:
+        _collected[-1].concurrency = concurrency
+
+
+def collect_earlier() -> None:
+    """Also list the handlers that were declared before the collecting began."""
+    if _collected:
+        _collected[-1] += [one for one in with_handlers() if one not in _collected[-1]]
 
 
 @contextlib.contextmanager
-def collecting() -> Iterator[list[Registration]]:
+def collecting() -> Iterator[Collected]:
     """Meanwhile handlers are only registered, and listed here. For `pbqueue worker`."""
-    _collected.append([])
+    _collected.append(Collected())
     try:
         yield _collected[-1]
     finally:

@@ -1,28 +1,37 @@
 """For type checkers: which functions can be the handler of a `Queue[T, R]`."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from pbqueue.worker.job import Job
 
 T = TypeVar("T")
 R = TypeVar("R")
+P = ParamSpec("P")
+T_contra = TypeVar("T_contra", contravariant=True)
+R_co = TypeVar("R_co", covariant=True)
 R_contra = TypeVar("R_contra", contravariant=True)
 Later = Coroutine[Any, Any, R]
 Outcomes = Sequence[R | BaseException] | None
 
 
+class Handler(Protocol[T_contra, P, R_co]):
+    def __call__(self, task: T_contra, /, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+
+class AnyResultDecorator(Protocol[T]):
+    """With no overloads, an error names just what is wrong."""
+
+    def __call__(self, handler: Handler[T, P, R], /) -> Handler[T, P, R]: ...
+
+
 class Decorator(Protocol[T, R]):
+    """mypy's error shows the first overload, and pyright's the last."""
+
     @overload
-    def __call__(self, handler: Callable[[T], Awaitable[R]], /) -> Callable[[T], Later[R]]: ...
+    def __call__(self, handler: Handler[T, P, R], /) -> Handler[T, P, R]: ...
     @overload
-    def __call__(
-        self, handler: Callable[[T, Job[T]], Awaitable[R]], /
-    ) -> Callable[[T, Job[T]], Later[R]]: ...
-    @overload
-    def __call__(self, handler: Callable[[T], R], /) -> Callable[[T], R]: ...
-    @overload
-    def __call__(self, handler: Callable[[T, Job[T]], R], /) -> Callable[[T, Job[T]], R]: ...
+    def __call__(self, handler: Handler[T, P, R | Awaitable[R]], /) -> Handler[T, P, Later[R]]: ...
 
 
 class BatchDecorator(Protocol[T, R_contra]):

@@ -5,6 +5,7 @@ import contextvars
 import inspect
 import threading
 import time
+from collections.abc import Awaitable
 from concurrent.futures import wait
 from typing import Any
 
@@ -13,7 +14,7 @@ from pbqueue.wire.process import start_thread
 from pbqueue.wire.session import on_behalf_of
 from pbqueue.worker.claims import Tasks
 from pbqueue.worker.config import QueueConfig
-from pbqueue.worker.event_loop import Canceller, Loop, background_loop
+from pbqueue.worker.event_loop import Loop, awaited, background_loop
 from pbqueue.worker.executor import TIME_SLICE, Executor, current
 from pbqueue.worker.handler import Handler
 from pbqueue.worker.slots import Slots
@@ -62,35 +63,35 @@ class ThreadExecutor(Executor):
         self._runner_began()
         began = None
         while tasks := self._next():
-            try:
-                self._handle(tasks)
-            except BaseException as fault:
-                self._pipeline.abort(tasks, fault)
+            self._handle(tasks)
             began = began or tasks[0].started
             if self._slots.waiting and time.monotonic() > began + TIME_SLICE:
                 return
 
     def _handle(self, tasks: Tasks) -> None:
+        """In a context of its own, so that nothing which one job sets reaches the next."""
+        try:
+            contextvars.copy_context().run(self._call_and_finish, tasks)
+        except BaseException as fault:
+            self._pipeline.abort(tasks, fault)
+
+    def _call_and_finish(self, tasks: Tasks) -> None:
+        on_behalf_of.set(tasks[0])
         result = error = None
         try:
-            result = contextvars.copy_context().run(self._call, tasks)
+            result = self._pipeline.call(tasks)
+            if result is not None and inspect.isawaitable(result):
+                left = tasks[0].started + self._handler.timeout - time.monotonic()
+                result = self._await(tasks, result, left)
         except BaseException as raised:
-            error = raised
+            result, error = None, raised
         if to_commit := self._pipeline.finish(tasks, result, error):
             run(self._pipeline.commit(to_commit))
 
-    def _call(self, tasks: Tasks) -> Any:
-        on_behalf_of.set(tasks[0])
-        result = self._pipeline.call(tasks)
-        if result is not None and inspect.isawaitable(result):
-            return self._await(tasks, result)
-        return result
-
-    def _await(self, tasks: Tasks, awaitable: Any) -> Any:
+    def _await(self, tasks: Tasks, awaitable: Awaitable[Any], timeout: float) -> Any:
         """A lambda or a decorator has handed on an async function's call. It runs as those do."""
         loop = self._loop or background_loop()
-        left = tasks[0].started + self._handler.timeout - time.monotonic()
-        future = asyncio.run_coroutine_threadsafe(_awaited(awaitable, tasks, loop, left), loop)
+        future = asyncio.run_coroutine_threadsafe(awaited(awaitable, tasks, timeout), loop)
         while not (future.done() or loop.is_closed()):
             wait([future], 0.5)
         if not future.done() or future.cancelled():  # the loop has ended
@@ -98,7 +99,7 @@ class ThreadExecutor(Executor):
                 self.buffer.give_up(task)
             return None
         result, error = future.result()
-        if error:
+        if error is not None:
             raise error
         return result
 
@@ -108,19 +109,3 @@ class ThreadExecutor(Executor):
             self._closed, self._dismissed, self._asleep = True, self._asleep, []
         for alarm in self._dismissed:
             alarm.release()
-
-
-async def _awaited(
-    awaitable: Any, tasks: Tasks, loop: Loop, timeout: float
-) -> tuple[Any, BaseException | None]:
-    """The error is returned, since `SystemExit` would end the loop."""
-    canceller = Canceller(loop)
-    canceller.begin(tasks, timeout)
-    try:
-        return await awaitable, None
-    except BaseException as error:
-        if canceller.task.cancelling() and not all(task.stop for task in tasks):
-            raise
-        return None, error
-    finally:
-        canceller.end()

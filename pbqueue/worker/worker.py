@@ -6,18 +6,15 @@ import math
 import time
 from typing import Protocol, Self
 
-from pbqueue.engine import queues
-from pbqueue.errors import InvalidOption, ServerUnavailable, WaitTimeout
+from pbqueue.errors import InvalidOption, WaitTimeout
 from pbqueue.model import options
 from pbqueue.model.options import Duration
 from pbqueue.wire.drivers import arun, awaitable, blocking, run
-from pbqueue.wire.session import Session
-from pbqueue.wire.steps import Pause, Steps, Wait
-from pbqueue.worker import lifecycle, registry
-from pbqueue.worker.control import ControlLoop
-from pbqueue.worker.event_loop import Loop
+from pbqueue.wire.steps import Steps
+from pbqueue.worker import draining, lifecycle, registry
 from pbqueue.worker.handler import slot_count
-from pbqueue.worker.lifecycle import GRACE, OnReady, Run
+from pbqueue.worker.inline_executor import Caller
+from pbqueue.worker.lifecycle import GRACE, Home, OnReady, Run
 from pbqueue.worker.registry import Registration
 from pbqueue.worker.signals import stopping_on_signals
 
@@ -39,23 +36,43 @@ class Worker:
         registry.refuse_namesakes(self._named)
         self._concurrency = None if concurrency is None else slot_count(concurrency)
         self._started: list[Run] = []
+        registry.note_concurrency(self._concurrency)
 
     def wait(self) -> None:
         """Work until Ctrl-C, SIGTERM or `close`, then stop gracefully."""
         if not registry.only_registering():
             run(self.serve())
 
-    def drain(self, timeout: Duration | None = None) -> None:
-        """Work until no task is ready or running, then stop. Raises `TimeoutError`."""
-        limit = options.seconds_or_none("timeout", timeout)
-        if not registry.only_registering():
-            run(self.serve(drain=True, timeout=limit))
+    def drain(
+        self, timeout: Duration | None = None, *, fast_forward: bool = False, inline: bool = False
+    ) -> None:
+        """Work until no task is ready or running, then stop. Raises `TimeoutError`.
 
-    async def adrain(self, timeout: Duration | None = None) -> None:
+        For tests, `fast_forward` ends delays, backoffs, sleeps and the time-outs of waits at once,
+        in their order. With `inline`, handlers run on this thread, one at a time.
+        """
         limit = options.seconds_or_none("timeout", timeout)
-        await arun(
-            self.serve(drain=True, timeout=limit, loop=asyncio.get_running_loop(), signals=False)
+        if registry.only_registering():
+            return
+        with contextlib.closing(Caller()) if inline else contextlib.nullcontext() as caller:
+            if inline:
+                run(self._stop())
+            run(self.serve(drain=True, timeout=limit, fast_forward=fast_forward, loop=caller))
+
+    async def adrain(
+        self, timeout: Duration | None = None, *, fast_forward: bool = False, inline: bool = False
+    ) -> None:
+        """Async handlers run on this event loop, and so are always inline."""
+        limit, loop = options.seconds_or_none("timeout", timeout), asyncio.get_running_loop()
+        for one in self._registrations():
+            if inline and one.handler and not one.handler.is_async:
+                raise InvalidOption(
+                    f"{one.handler.name} is sync, so only drain() can run it inline."
+                )
+        steps = self.serve(
+            drain=True, timeout=limit, fast_forward=fast_forward, loop=loop, signals=False
         )
+        await arun(steps)
 
     @blocking
     def close(self, timeout: Duration = GRACE) -> Steps[None]:
@@ -87,8 +104,9 @@ class Worker:
         *,
         drain: bool = False,
         timeout: float | None = None,
+        fast_forward: bool = False,
         grace: float = GRACE,
-        loop: Loop | None = None,
+        loop: Home = None,
         signals: bool = True,
         on_ready: OnReady | None = None,
     ) -> Steps[None]:
@@ -100,7 +118,10 @@ class Worker:
             runs = yield from self._start(loop, on_ready)
             with stopping_on_signals(grace) if signals else contextlib.nullcontext():
                 try:
-                    yield from _until_drained(runs, deadline) if drain else _until_stopped(runs)
+                    if drain:
+                        yield from draining.until_drained(runs, deadline, fast_forward=fast_forward)
+                    else:
+                        yield from draining.until_stopped(runs)
                 except WaitTimeout:
                     grace = min(grace, 1)
                     raise
@@ -113,7 +134,7 @@ class Worker:
     def _registrations(self) -> list[Registration]:
         return self._named or registry.with_handlers()
 
-    def _start(self, loop: Loop | None = None, on_ready: OnReady | None = None) -> Steps[list[Run]]:
+    def _start(self, loop: Home = None, on_ready: OnReady | None = None) -> Steps[list[Run]]:
         if not (registrations := self._registrations()):
             raise InvalidOption("No queue has a handler. Add one with @queue.handler().")
         if not (self._started and self._started == lifecycle.runs_of(registrations)) or any(
@@ -132,48 +153,7 @@ class Worker:
 def _registration_of(queue: Workable | Registration) -> Registration:
     found = getattr(queue, "registration", queue)
     if not isinstance(found, Registration):
-        raise options.invalid("What a worker runs", queue, "a Queue, as in Worker(emails, texts)")
+        raise options.invalid(
+            "What a worker runs", queue, "a Queue or a @task, as in Worker(emails, send)"
+        )
     return found
-
-
-def _none_has_stopped(runs: list[Run]) -> bool:
-    return all(one.executor.buffer.stop_by is None for one in runs)
-
-
-def _until_stopped(runs: list[Run]) -> Steps[None]:
-    while _none_has_stopped(runs):
-        yield Wait(runs[0].executor.buffer.closed, 0.2)
-
-
-def _until_drained(runs: list[Run], deadline: float) -> Steps[None]:
-    buffers, gap = [one.executor.buffer for one in runs], 0.01
-    while _none_has_stopped(runs):
-        if any(buffer.locks for buffer in buffers):
-            gap = 0.01
-        else:
-            with contextlib.suppress(ServerUnavailable):
-                # The queues are read in parts, between which a job of ours may have pushed.
-                began = time.monotonic()
-                if not (yield from _any_work(runs)) and all(b.idle_since < began for b in buffers):
-                    return
-            gap = min(gap * 2, 1)
-        if (left := deadline - time.monotonic()) <= 0:
-            if not all(one.executor.control.is_up for one in runs):
-                raise WaitTimeout("PocketBase is not answering, so the queue may have tasks.")
-            raise WaitTimeout("The queue still has tasks that are ready or running.")
-        yield Pause(min(gap, left))
-
-
-def _any_work(runs: list[Run]) -> Steps[bool]:
-    """Counts also what other workers run, since they may die. A paused queue has no work."""
-    served: dict[Session, list[str]] = {}
-    for queue in (one.executor.buffer.queue for one in runs):
-        served.setdefault(queue.session, []).append(queue.name)
-    for session, names in served.items():
-        if not (control := session.local(ControlLoop)).is_up:
-            return True
-        if busy := (yield from queues.with_work(session.impatient(), names)):
-            for name in (name for name, can_start in busy.items() if can_start):
-                control.look(name)
-            return True
-    return False

@@ -4,11 +4,12 @@ import argparse
 import logging
 import sys
 
-from benchmark import backlogs, latency, released, sharing, versus, wide
+from benchmark import backlogs, features, latency, released, sharing, versus, wide
 
 SUITES = {
     "versus": versus.run,
     "released": released.run,
+    "features": features.run,
     "latency": latency.run,
     "sharing": sharing.run,
     "backlogs": backlogs.run,

@@ -89,7 +89,7 @@ def test_no_statement_scans_a_big_table_whatever_the_statistics_say(own_server, 
 
 
 @pytest.mark.parametrize(
-    ("calls", "most"), [("pushes", 1000), ("exchanges", 4500), ("reports", 4200)]
+    ("calls", "most"), [("pushes", 1000), ("exchanges", 4700), ("reports", 4400)]
 )
 def test_a_hot_call_stays_within_its_budget(api, calls, most):
     """PocketBase compiles all that a call can reach, which is most of a lone call's cost."""

@@ -21,7 +21,7 @@ def loaded(project, monkeypatch):
     """Loads in this process, and returns the names of the queues."""
     monkeypatch.chdir(project.folder)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    yield lambda *targets: [service.name for service in load(list(map(Target.parse, targets)))]
+    yield lambda *targets: [one.name for one in load(list(map(Target.parse, targets)))[0]]
     for name in [name for name in sys.modules if name.split(".")[0] in ("tasks", "shop", "bare")]:
         del sys.modules[name]
 
@@ -134,3 +134,16 @@ def test_reload_runs_the_new_code_and_survives_a_syntax_error(project):
     assert runs(3)
     worker.terminate()
     assert worker.wait(30) == 0
+
+
+def test_a_package_stands_for_the_tasks_in_its_modules(project):
+    declare = "@task\ndef {0}() -> None:\n    note('ran', '{0}')\n"
+    project.write("", "app/__init__.py")
+    project.write(declare.format("mail"), "app/mail.py")
+    project.write(declare.format("scan"), "app/deep/er/scan.py")
+    project.write("note('ran', 'script')", "app/script.py")
+    project.write(declare.format("in_a_test"), "app/tests/test_mail.py")
+    for name in ("mail", "scan", "in_a_test"):
+        Queue(name).push({})
+    project.finish("app", "--burst", "--concurrency", "1")
+    assert sorted(project.notes("ran")) == ["mail", "scan"]

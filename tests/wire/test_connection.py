@@ -268,3 +268,14 @@ def test_a_host_that_blocks_sql_is_told_from_an_outage(proxy):
     proxy.rule = lambda line, body: 403 if "/api/sql" in line else None
     with pytest.raises(UnsupportedServer, match="--migration"):
         proxy.connection().import_schema()
+
+
+def test_the_sdk_client_borrows_a_login_that_stays_fresh(own_server, own_api):
+    own_api.ok("PATCH", "/collections/_superusers", {"authToken": {"duration": 10}})
+    connection = own_server.connection()
+    client = connection.client()
+    assert client.collection("queue_tasks").get_list().total_items == 0
+    first = client.auth_store.token
+    until(lambda: client.auth_store.token != first)
+    assert client.collection("queue_tasks").get_list().total_items == 0
+    assert connection.session.login.token == client.auth_store.token

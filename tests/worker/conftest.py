@@ -15,9 +15,9 @@ def as_sync(function):
 
 def as_async(function):
     @functools.wraps(function)
-    async def handler(*arguments):
+    async def handler(*arguments, **named):
         await asyncio.sleep(0)
-        return function(*arguments)
+        return function(*arguments, **named)
 
     return handler
 

@@ -53,7 +53,9 @@ def outbox():
 @pytest.fixture
 def make_buffer(outbox):
     def make(concurrency=2, slots=None, prefetch=0, **options):
-        queue = QueueConfig("jobs", *[None] * 3, False, 60, 60, Listeners(), logging.Logger(""), {})
+        queue = QueueConfig(
+            "jobs", 0, *[None] * 3, False, 60, 60, Listeners(), logging.Logger(""), {}
+        )
         capacity = Capacity(
             slots or Slots(concurrency), concurrency, Prefetch(prefetch, concurrency)
         )

@@ -101,7 +101,7 @@ _STORED = [
             *_fields("number", "attempts stalls"),
             *_fields("bool", "keep"),
             *_fields("text", "errors result parents meta_json changed_by", max=_LONG),
-            *_fields("text", "unique_key group_name owner tenant_name spawned_by parked_on"),
+            *_fields("text", "unique_key group_name owner tenant_name spawned_by parked_on run_by"),
             *_fields("number", "waits_for line_place payload_version rate_cost"),
             *_fields("date", "scheduled_for run_started run_ended"),
             *_CREATED,

@@ -24,7 +24,7 @@ CREATE VERB admit ON queue_commands (
   task TEXT, queue TEXT, payload TEXT,
   priority NUMBER = 0, keep NUMBER = 0, key TEXT = '', group TEXT = '', owner TEXT = '',
   delay NUMBER = 0, run_at NUMBER = 0, expires NUMBER = NULL, expires_at NUMBER = NULL,
-  after TEXT = '[]',
+  after TEXT = '[]', meta TEXT = '', version NUMBER = 0,
   tick NUMBER = NULL,  -- the tick of a schedule that makes it
   record TEXT = '',    -- the bound record whose change makes it,
   since TEXT = NULL,   -- when that was,
@@ -44,13 +44,13 @@ CREATE VERB admit ON queue_commands (
 
   INSERT INTO queue_tasks (
     id, queue, task, state, due, waits_for, line_place, priority, keep, expires, scheduled_for,
-    unique_key, group_name, parents, owner, changed_by, created, updated
+    unique_key, group_name, parents, owner, changed_by, meta_json, payload_version, created, updated
   )
   SELECT :task, :queue, $exact(:payload),
     CASE WHEN waits_for > 0 THEN 'blocked' WHEN $is_behind_in_group(:task) THEN 'waiting' ELSE $runnable(due) END,
     due, waits_for, $back_of_line(:queue), :priority, :keep,
     coalesce($date(:expires_at), $after(:expires), ''), coalesce($date(:tick), ''),
-    :key, :group, iif(:after = '[]', '', :after), :owner, :changed_by, coalesce(:since, $now), $now
+    :key, :group, iif(:after = '[]', '', :after), :owner, :changed_by, :meta, :version, coalesce(:since, $now), $now
   FROM (
     SELECT max($date(:run_at), iif(:delay > 0, $after(:delay), coalesce(min(:since, $now), $now))) AS due,
       count(*) AS waits_for

@@ -41,9 +41,21 @@ CREATE VERB acknowledge ON queue_exchanges (queue TEXT, claim TEXT, first NUMBER
 END;
 
 -- The tasks that are next to run, as many as the budget allows. Nothing is filtered.
-CREATE MACRO head (queue, version) AS
+CREATE MACRO line (queue, version) AS
   FROM queue_tasks WHERE queue = :queue AND payload_version = :version AND state = 'ready'
-  ORDER BY priority DESC, line_place LIMIT (SELECT tasks FROM _queue_exchange);
+  ORDER BY priority DESC, line_place;
+CREATE MACRO head (queue, version) AS $line(:queue, :version) LIMIT (SELECT tasks FROM _queue_exchange);
+
+-- Each version has a line of its own. Of those up to the worker's, this is the one to take from.
+CREATE MACRO next_version (queue, newest) AS iif(:newest = 0, 0, coalesce((
+  WITH RECURSIVE versions (version) AS (
+    SELECT -1
+    UNION ALL
+    SELECT $least_ready(payload_version, :queue, payload_version > versions.version) FROM versions WHERE version < :newest
+  )
+  SELECT version FROM versions WHERE version BETWEEN 0 AND :newest
+  ORDER BY (SELECT printf('%020.3f', 5e9 - priority) || due $line(:queue, versions.version) LIMIT 1) LIMIT 1
+), 0));
 
 -- A worker wants `want` tasks, of which `slots` can start at once. A limited queue gives no more
 -- than those. If the slots are `shared`, what earlier queues of this call gave has filled them.
@@ -58,15 +70,17 @@ CREATE VERB claim ON queue_exchanges (
     coalesce(min(allowed, :slots - iif(:shared, taken, 0)), :want)  -- under a limit, what can start now
   )) AS INT);
 
-  CALL fit_claim (queue => :queue, version => :version);
-  CALL reply_to_claim (call => :call, worker => :worker, queue => :queue, version => :version);
-  CALL lock_tasks (queue => :queue, version => :version, worker => :worker, claim => :claim, lease => :lease);
+  UPDATE _queue_exchange SET version = $next_version(:queue, :version), has_versions = :version > 0;
+
+  CALL fit_claim (queue => :queue, version => (SELECT version FROM _queue_exchange));
+  CALL reply_to_claim (call => :call, worker => :worker, queue => :queue, version => (SELECT version FROM _queue_exchange));
+  CALL lock_tasks (queue => :queue, version => (SELECT version FROM _queue_exchange), worker => :worker, claim => :claim, lease => :lease);
 END;
 
 -- Cut the budget to the tasks that are ready, and to the bytes that the reply has left.
 CREATE VERB fit_claim ON queue_exchanges (queue TEXT, version NUMBER) BEGIN
   UPDATE _queue_exchange SET (tasks, more, size, wait) = (
-    SELECT count(*), count(*) = tasks, total(size), coalesce($clock - avg($epoch(due)), 0)
+    SELECT count(*), count(*) = tasks OR has_versions AND count(*), total(size), coalesce($clock - avg($epoch(due)), 0)
     FROM (SELECT octet_length(task) AS size, due $head(:queue, :version))
   );
 
@@ -92,12 +106,12 @@ CREATE VERB reply_to_claim ON queue_exchanges (call TEXT, worker TEXT, queue TEX
   ) || ',[' || (
     SELECT coalesce(group_concat(item), '') FROM (
       SELECT iif(
-        attempts + stalls + keep = 0 AND expires || group_name || parents || owner || scheduled_for || changed_by = '',
+        attempts + stalls + keep = 0 AND expires || group_name || parents || owner || scheduled_for || changed_by || meta_json = '',
         json_array(id, task || ''),
         json_array(id, task || '', json_object(
           'attempts', attempts, 'stalls', stalls, 'keep', keep, 'group', group_name, 'owner', owner,
           'parents', parents, 'expires', $epoch(expires), 'scheduled_for', $epoch(scheduled_for),
-          'changed_by', changed_by
+          'changed_by', changed_by, 'meta', meta_json, 'created', $epoch(created), 'due', $epoch(due)
         ))
       ) AS item $head(:queue, :version)
     )

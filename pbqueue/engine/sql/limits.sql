@@ -58,11 +58,14 @@ CREATE COMMAND configure (max_running = NULL, rate = NULL, refill = NULL, burst 
   WHERE queue = NEW.queue AND GIVEN :rate;
 END;
 
--- Whether the rate has left no start to spare within the last second, and which running
--- tasks have been asked to stop.
+-- Whether the rate has left no start to spare within the last second, the highest version
+-- that is ready, and which running tasks have been asked to stop.
 CREATE QUERY holdups () BEGIN
   $answer(json_object(
     'throttled', (SELECT ($clock - 1 - empty_at) * refill < 1 FROM _queue_settings WHERE queue = NEW.queue),
+    'newest_version', (
+      SELECT payload_version FROM queue_tasks WHERE queue = NEW.queue AND state = 'ready' ORDER BY payload_version DESC LIMIT 1
+    ),
     'stopping', json((SELECT json_group_array(task) FROM queue_locks WHERE queue = NEW.queue AND cancel))
   ));
 END;

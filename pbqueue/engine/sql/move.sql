@@ -4,10 +4,11 @@ CREATE VERB move ON queue_reports (
   task TEXT, state TEXT,
   due TEXT = NULL,          -- with none, a living task keeps its time, and an ended one gets its queue's retention
   started NUMBER = 0,       -- its handler has been called, so it no longer expires
-  run_started TEXT = NULL,
+  run_started TEXT = NULL, run_by TEXT = '',
   drop NUMBER = 0,          -- delete it, if this is a success
   reason TEXT = NULL,
   summary TEXT = NULL,      -- a line for its list of past errors
+  error_type TEXT = '',
   public TEXT = NULL,       -- what its owner may know of a failure
   result TEXT = NULL,
   attempts NUMBER = NULL, stalls NUMBER = NULL, priority NUMBER = NULL
@@ -22,6 +23,7 @@ CREATE VERB move ON queue_reports (
     ),
     expires = iif(:state IN $ended OR :started, '', expires),
     run_started = coalesce(:run_started, run_started),
+    run_by = iif(:state IN $ended, :run_by, ''),
     run_ended = iif(:state IN $ended, $now, ''),
     priority = coalesce(:priority, priority),
     attempts = coalesce(:attempts, attempts),
@@ -29,7 +31,9 @@ CREATE VERB move ON queue_reports (
     result = coalesce(:result, ''),
     failed = iif(:state = 'failed', $now, ''),
     failed_reason = coalesce(:reason, iif(:state = 'succeeded', '', failed_reason)),
-    errors = iif(:summary IS NULL, errors, $with_error(coalesce(:attempts, attempts + 1), :summary))
+    errors = iif(:summary IS NULL, errors, $with_error(json_array(
+      $clock, coalesce(:attempts, attempts + 1), :summary, :error_type, :run_by, :run_started
+    )))
   WHERE id = :task;
 
   DELETE FROM queue_locks WHERE task = :task;
@@ -68,10 +72,10 @@ END;
 CREATE MACRO failed_ttl (queue) AS
   coalesce((SELECT failed_ttl FROM _queue_settings WHERE queue = :queue), $default_ttl);
 
--- A task's last ten errors, each as [when, attempt, line].
-CREATE MACRO with_error (attempt, line) AS json_insert(
+-- A task's last ten errors, as `PastError` has them.
+CREATE MACRO with_error (error) AS json_insert(
   CASE WHEN errors = '' THEN '[]' WHEN json_array_length(errors) < 10 THEN errors ELSE json_remove(errors, '$[0]') END,
-  '$[#]', json_array($clock, :attempt, :line)
+  '$[#]', :error
 );
 
 -- Expire those of the tasks that the condition picks whose time is up.

@@ -4,11 +4,11 @@
 -- The client reads no reply: without this trigger, an index makes the create fail.
 
 -- With no payloads, the call's realtime event still wakes the queue's workers.
-CREATE CALL push ON queue_pushes (payloads, priority = 0, delay = 0, keep = false) BEGIN
+CREATE CALL push ON queue_pushes (payloads, priority = 0, delay = 0, keep = false, version = 0) BEGIN
   -- As subqueries, the shared values are worked out once and not for every row.
-  INSERT INTO queue_tasks (id, queue, task, state, priority, keep, line_place, due, created, updated)
+  INSERT INTO queue_tasks (id, queue, task, state, priority, keep, payload_version, line_place, due, created, updated)
   SELECT $new_id(NEW.id, key), NEW.queue, $exact(value), (SELECT $pushed_state(:delay)),
-    (SELECT :priority), (SELECT :keep), (SELECT $back_of_line(NEW.queue)) + key,
+    (SELECT :priority), (SELECT :keep), (SELECT :version), (SELECT $back_of_line(NEW.queue)) + key,
     (SELECT $after(:delay)), (SELECT $now), (SELECT $now)
   FROM json_each(:payloads);
 

@@ -76,6 +76,7 @@ CREATE QUERY queues (names) BEGIN
           coalesce($clock - $epoch($first_due(item.value, 'scheduled')), 0),
           coalesce($clock - $epoch((SELECT created FROM _queue_inbox WHERE queue = item.value ORDER BY id LIMIT 1)), 0)
         ),
+        'least_version', $least_ready(payload_version, item.value, true),
         'paused_until', $paused_until(item.value),
         'max_running', (SELECT max_running FROM _queue_settings WHERE queue = item.value),
         'rate', (SELECT rate FROM _queue_settings WHERE queue = item.value)

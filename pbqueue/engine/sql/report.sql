@@ -54,7 +54,7 @@ END;
 CREATE VERB settle ON queue_reports (
   task TEXT, claim TEXT, state TEXT, wait NUMBER = NULL, unstarted NUMBER = 0,
   started NUMBER = 0, drop NUMBER = 0, attempts NUMBER = NULL, stalls NUMBER = NULL, priority NUMBER = NULL,
-  reason TEXT = NULL, summary TEXT = NULL, public TEXT = NULL, result TEXT = NULL,
+  reason TEXT = NULL, summary TEXT = NULL, error_type TEXT = '', public TEXT = NULL, result TEXT = NULL,
   call TEXT = '', number NUMBER = 0
 ) BEGIN
   UPDATE queue_reports SET reply = json_insert(reply, '$[#]', :number)
@@ -72,12 +72,12 @@ CREATE VERB settle ON queue_reports (
     state => iif(overruled, 'cancelled', :state),
     due => iif(overruled, NULL, $after(:wait)),
     reason => coalesce(:reason, iif(overruled, 'It was cancelled as it ran.', NULL)),
-    run_started => iif(:unstarted, NULL, created),
+    run_started => iif(:unstarted, NULL, created), run_by => iif(:unstarted, '', worker_id),
     started => :started, drop => :drop, attempts => :attempts, stalls => :stalls, priority => :priority,
-    summary => :summary, public => :public, result => :result
+    summary => :summary, error_type => :error_type, public => :public, result => :result
   )
   FROM (
-    SELECT created, cancel AND :state NOT IN ('succeeded', 'cancelled') AS overruled
+    SELECT created, worker_id, cancel AND :state NOT IN ('succeeded', 'cancelled') AS overruled
     FROM queue_locks WHERE task = :task
   );
 END;

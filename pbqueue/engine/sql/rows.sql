@@ -11,7 +11,7 @@ CREATE TRIGGER task_posted AFTER INSERT ON queue_tasks WHEN NEW.posted != '' BEG
     line_place = $back_of_line(NEW.queue),
     group_name = '', parents = '', owner = '', errors = '', attempts = 0, stalls = 0,
     payload_version = 0, rate_cost = 0, tenant_name = '', meta_json = '', spawned_by = '', parked_on = '',
-    changed_by = '', run_started = '', run_ended = failed
+    changed_by = '', run_by = '', run_started = '', run_ended = failed
   WHERE id = NEW.id;
 
   $count_new_task(NEW.id);

@@ -104,7 +104,8 @@ class Child:
 
     def _work(self) -> None:
         plan = self._plan
-        worker = Worker(*load([Target.parse(text) for text in plan.targets]))
+        queues, concurrency = load([Target.parse(text) for text in plan.targets])
+        worker = Worker(*queues, concurrency=plan.concurrency or concurrency)
         with user_code():
             run(
                 worker.serve(

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import inspect
 import os
+import re
 import sys
 import sysconfig
 import traceback
@@ -19,6 +20,8 @@ from pbqueue.worker.supervisor.logs import log
 from pbqueue.worker.supervisor.plan import WorkerError
 
 CONNECTION_ERRORS = (LoginError, SchemaError, ServerUnavailable, SettingsError)
+_DECLARES = re.compile(rb"@[\w.]*task\b|\btask(?: as |\()|\.(?:handler|process|schedule)\(")
+_NO_TASKS = re.compile(r"__main__|tests?|test_.*|.*_test|conftest|migrations|setup|venv")
 _NOT_THE_USERS = (
     "<",
     OWN_CODE,
@@ -69,8 +72,11 @@ def user_code(failure: str = "") -> Iterator[None]:
         raise WorkerError(f"{failure}: {summary}{''.join(places[-1:])}") from None
 
 
-def load(targets: list[Target]) -> list[Registration]:
-    """Import the modules. A module stands for every handler that importing it registers."""
+def load(targets: list[Target]) -> tuple[list[Registration], int | None]:
+    """Import the modules. A module stands for every handler that importing it registers.
+
+    Also returns the concurrency of a `Worker` that one of them makes.
+    """
     sys.path.insert(0, os.getcwd())
     importlib.invalidate_caches()
     chosen: list[Registration] = []
@@ -83,8 +89,8 @@ def load(targets: list[Target]) -> list[Registration]:
             elif len(registered) > before or _has_handlers(module, registered):
                 chosen += registered
             else:
-                raise WorkerError(f"{target.module} has no handler. Add one with @queue.handler().")
-    return list(dict.fromkeys(chosen))
+                raise WorkerError(f"{target.module} has no handler. Declare one with @task.")
+    return list(dict.fromkeys(chosen)), registered.concurrency
 
 
 def _has_handlers(module: ModuleType, registered: list[Registration]) -> bool:
@@ -127,7 +133,20 @@ def _import(target: Target) -> ModuleType:
     found = getattr(module, "__file__", None)
     if meant.is_file() and not (found and meant.samefile(found)):
         raise WorkerError(f"{meant} has the name of another module, {name}. Rename the file.")
+    for inner in _modules_with_tasks(module):
+        with user_code(f"Cannot import {inner}"):
+            importlib.import_module(inner)
     return module
+
+
+def _modules_with_tasks(package: ModuleType) -> Iterator[str]:
+    """Importing may have effects, so only those whose source seems to declare some are taken."""
+    for folder in map(Path, getattr(package, "__path__", ())):
+        for path in sorted(folder.rglob("*.py")):
+            parts = path.relative_to(folder).with_suffix("").parts
+            wanted = all(part.isidentifier() and not _NO_TASKS.fullmatch(part) for part in parts)
+            if wanted and _DECLARES.search(path.read_bytes()):
+                yield ".".join([package.__name__, *parts]).removesuffix(".__init__")
 
 
 def _make_importable(path: Path) -> str:

@@ -43,10 +43,15 @@ class JsonFormat(_Format):
 
 
 def configure(plan: Plan) -> None:
-    """Send the entries of every logger, the user's too, to standard error."""
+    """Send the entries of every logger, the user's too, to standard error.
+
+    Under Django the project has set up its logging by now, and its other handlers stay.
+    """
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormat() if plan.log_format == "json" else TextFormat())
-    logging.basicConfig(level=plan.log_level.upper(), handlers=[handler], force=True)
+    others = [one for one in logging.root.handlers if type(one) is not logging.StreamHandler]
+    logging.root.handlers[:] = [handler, *others]
+    logging.root.setLevel(plan.log_level.upper())
     logging.captureWarnings(True)
     for name in _CHATTY:
         logging.getLogger(name).setLevel(max(logging.WARNING, logging.root.level))

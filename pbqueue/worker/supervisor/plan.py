@@ -21,9 +21,10 @@ class Plan:
     grace: float
     burst: bool
     reload: bool
-    url: str | None
     log_format: str
     log_level: str
+    url: str | None = None
+    concurrency: int | None = None
     max_tasks: int | None = None
     max_memory: int | None = None
     """In bytes."""
@@ -31,6 +32,8 @@ class Plan:
     def __post_init__(self) -> None:
         options.whole("--processes", self.processes, 1, MAX_PROCESSES)
         options.seconds("--grace", self.grace)
+        if self.concurrency is not None:
+            options.whole("--concurrency", self.concurrency, 1, 10_000)
         if self.max_tasks is not None:
             options.whole("--max-tasks", self.max_tasks, 1, 10**12)
         if self.max_memory and sys.platform == "win32":
@@ -39,3 +42,13 @@ class Plan:
             raise InvalidOption("--burst exits and --reload keeps running. Choose one.")
         if self.reload and not importlib.util.find_spec("watchfiles"):
             raise WorkerError("--reload needs watchfiles: pip install 'pbqueue[reload]'.")
+
+    def arguments(self) -> list[str]:
+        """Those of `pbqueue worker` that ask for this."""
+        size = self.max_memory and f"{self.max_memory / 1024}K"
+        given = vars(self) | {"targets": None, "max_memory": size}
+        return self.targets + [
+            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+            for name, value in given.items()
+            if value is not None and value is not False
+        ]

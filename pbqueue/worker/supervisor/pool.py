@@ -81,7 +81,8 @@ class Pool:
             if not slot.life and self._now >= slot.start_at:
                 slot.life, slot.start_at = Life(self._plan, self._now, self._tokens), math.inf
         self._tend_freeing()
-        reap_orphans([process.pid for process in self._processes()])
+        if os.getpid() == 1:
+            reap_orphans([process.pid for process in self._processes()])
 
     def _sleep(self) -> None:
         starts = (slot.start_at - self._now for slot in self._slots if not slot.life)

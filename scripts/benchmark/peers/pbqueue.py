@@ -7,7 +7,7 @@ import time
 from pydantic import BaseModel
 
 from benchmark.peers import Client
-from pbqueue import Connection, Queue
+from pbqueue import Connection, Queue, task
 
 
 class Email(BaseModel):
@@ -20,8 +20,8 @@ async def client(address):
     queue = Queue[Email]("noop", connection=Connection(**address))
     queue.size()  # logs in
     yield Client(
-        push=lambda task: queue.push(Email(**task)),
-        bulk=lambda tasks: queue.push_many(Email(**task) for task in tasks),
+        push=lambda one: queue.push(Email(**one)),
+        bulk=lambda tasks: queue.push_many(Email(**one) for one in tasks),
         left=queue.size,
     )
 
@@ -44,7 +44,17 @@ def work(address, options, hit):
     kinds = {"sync": blocking, "async": coroutine, "10 ms": sleeping, "10 ms sync": sleeping_thread}
     handler = kinds[options.pop("handler")]
     connection = Connection(**address)
+    if options.pop("style", "handler") == "function":
+
+        def plain(to: str, n: int) -> None:
+            hit(n)
+
+        async def later(to: str, n: int) -> None:
+            hit(n)
+
+        function = later if handler is coroutine else plain
+        return task(function, name="noop", connection=connection, **options).queue.wait()
     for name in options.pop("queues", ["noop"]):
         queue = Queue[Email](name, connection=connection)
         queue.process(**options)(handler)
-    queue.wait()
+    return queue.wait()

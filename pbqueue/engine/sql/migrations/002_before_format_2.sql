@@ -33,6 +33,8 @@ CREATE TABLE _queue_exchange (
   taken INT NOT NULL DEFAULT 0,    -- what its claims have taken so far
   bytes INT NOT NULL DEFAULT 0,
   allowed INT,                     -- for the current claim: what its queue's limits allow,
+  version INT,                     -- the version that it takes,
+  has_versions INT,                -- whether it could take others,
   tasks INT,                       -- how many tasks it takes,
   more INT,                        -- whether it may leave some,
   size INT,                        -- their bytes,

@@ -1,9 +1,11 @@
-"""A web request that awaits a task's result, with the worker on the app's own event loop.
+"""A FastAPI app whose tasks run on its own event loop.
 
 pip install fastapi uvicorn
-pbqueue serve                                    # or set POCKETBASE_URL and a login
-uvicorn --app-dir examples fastapi_app:app       # in the same folder
+pbqueue serve              # or set POCKETBASE_URL and a login
+uvicorn app:app            # in the same folder
 curl localhost:8000/factors/360
+curl -X POST "localhost:8000/signups?address=ada@example.com"
+pytest                     # needs no server of yours
 """
 
 import asyncio
@@ -12,12 +14,20 @@ from contextlib import asynccontextmanager
 
 from fastapi import FastAPI, HTTPException
 
-from pbqueue import Fail, Queue, TaskFailed
-
-factoring = Queue[int, list[int]]("factoring")
+from pbqueue import Fail, Retry, TaskFailed, Worker, task
 
 
-@factoring.handler(concurrency=8, timeout=10)
+async def deliver(address: str, text: str) -> None:
+    """Put your mail provider here."""
+    print(f"To {address}: {text}")
+
+
+@task(retry=Retry(max_attempts=8, delay=60), timeout=30)
+async def welcome(address: str) -> None:
+    await deliver(address, "Welcome!")
+
+
+@task(timeout=10)
 async def factor(number: int) -> list[int]:
     if number < 2:
         raise Fail("Give a number from 2 up.")
@@ -34,16 +44,22 @@ async def factor(number: int) -> list[int]:
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    async with factoring.worker():
+    async with Worker(welcome, factor, concurrency=8):
         yield
 
 
 app = FastAPI(lifespan=lifespan)
 
 
+@app.post("/signups", status_code=202)
+async def sign_up(address: str) -> None:
+    """The key makes a double click send one mail."""
+    await welcome.using(key=address).apush(address)
+
+
 @app.get("/factors/{number}")
 async def factors(number: int) -> list[int]:
-    ref = await factoring.apush(number)
+    ref = await factor.apush(number)
     try:
         return await ref.aresult(timeout=30)
     except TaskFailed as failure:

@@ -1,0 +1,85 @@
+"""A job that needs no server."""
+
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+
+from pbqueue.client.connection import Connection
+from pbqueue.client.queue import Queue
+from pbqueue.errors import RecordError, TaskCancelled
+from pbqueue.model.values import Record
+from pbqueue.wire.ids import new_id
+from pbqueue.wire.records import Writes
+from pbqueue.wire.server import dump
+from pbqueue.wire.steps import Steps, done
+from pbqueue.worker.claims import Claim, ClaimedTask
+from pbqueue.worker.config import ClaimOptions
+from pbqueue.worker.job import Job
+
+T = TypeVar("T")
+
+
+class OfflineJob(Job[T]):
+    """What the handler does with it is noted in `reported`, `writes` and `outcome`.
+
+    `records` holds what `job.record()` finds, by id, and `files` what `download` does, by name.
+    """
+
+    def __init__(
+        self,
+        task: T | None,
+        *,
+        attempt: int = 1,
+        id: str = "",
+        queue: str = "test",
+        meta: Mapping[str, str] | None = None,
+        owner: str | None = None,
+        scheduled_for: datetime | None = None,
+        cancelled: bool = False,
+        parent_results: list[Any] | None = None,
+        records: Mapping[str, Record] | None = None,
+        files: Mapping[str, bytes] | None = None,
+    ) -> None:
+        config = Queue(queue, connection=Connection()).registration.config()
+        now = time.monotonic()
+        claim = Claim("", config, ClaimOptions(lease=30, max_stalls=3), now, now, time.time())
+        details = {
+            "attempts": attempt - 1,
+            "meta": dump(dict(meta or {})),
+            "owner": owner or "",
+            "scheduled_for": scheduled_for and scheduled_for.timestamp(),
+        }
+        super().__init__(claimed := ClaimedTask(claim, id or new_id(), None, details))
+        claimed.task, claimed.writes = task, Writes(lambda collection: new_id())
+        if cancelled:
+            claimed.halt(TaskCancelled(f"Task {self.id} was cancelled.", self.id))
+        self._results, self._records, self._files = parent_results or [], records or {}, files or {}
+        self.reported: list[tuple[float, str]] = []
+        """Each call of `progress`."""
+        self.writes = claimed.writes.items
+        """The record changes, each with a `method`, a `url` and a `body`."""
+
+    @property
+    def outcome(self) -> str | None:
+        """The state that `ack`, `release` or `fail` has chosen."""
+        return self._claimed.chosen.outcome["state"] if self._claimed.chosen else None
+
+    def progress(self, fraction: float, message: str = "") -> None:
+        self.reported.append((fraction, message))
+
+    def _touch(self) -> Steps[None]:
+        return done(None)
+
+    def _parent_results(self) -> Steps[list[Any]]:
+        return done(self._results)
+
+    def _read(self, collection: str, id: str) -> Steps[Record]:
+        if id not in self._records:
+            raise RecordError(f"Cannot read record {id} of {collection}. Give it in records=.")
+        return done({"id": id, **self._records[id]})
+
+    def _download(self, record: Record, name: str) -> Steps[bytes]:
+        if name not in self._files:
+            raise RecordError(f"Cannot download {name}. Give it in files=.")
+        return done(self._files[name])

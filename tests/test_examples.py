@@ -1,0 +1,23 @@
+"""The examples' own tests, run as their readers would."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def test_the_fastapi_app(programs):
+    shutil.copytree(EXAMPLES / "fastapi_app", programs.folder, dirs_exist_ok=True)
+    process = programs.start("-m", "pytest", "-q")
+    assert process.wait(90) == 0, process.output()
+    assert "2 passed" in process.output()
+
+
+def test_the_django_app(programs):
+    pytest.importorskip("django.tasks", reason="Django 6 needs Python 3.12")
+    shutil.copytree(EXAMPLES / "django_app", programs.folder, dirs_exist_ok=True)
+    process = programs.start("manage.py", "test")
+    assert process.wait(90) == 0, process.output()
+    assert "Ran 2 tests" in process.output()
