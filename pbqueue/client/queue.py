@@ -27,11 +27,11 @@ from pbqueue.model.codec import Codec, codec_for
 from pbqueue.model.cron import Timing
 from pbqueue.model.generics import declared_types
 from pbqueue.model.options import Duration, Entry, PushOptions
-from pbqueue.model.values import State, Stats
+from pbqueue.model.values import RecordEvent, State, Stats
 from pbqueue.wire.drivers import awaitable, blocking, run
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
-from pbqueue.worker import consumer, lifecycle, middleware, registry
+from pbqueue.worker import consumer, lifecycle, middleware, registry, write_back
 from pbqueue.worker import handler as handlers
 from pbqueue.worker.config import QueueConfig
 from pbqueue.worker.consumer import Consumer
@@ -180,6 +180,8 @@ class Queue(Generic[T, R]):
             raise InvalidOption(f"{self} declares a result type, so it keeps every result.")
         if self.version:
             checked["version"] = self.version
+        if RecordEvent in self.codec.classes:
+            checked |= write_back.handed_on(write_back.calling_job(self._session))
         return checked | {"keep": True} if self.keeps_results else checked
 
     def ref(self, stored: Stored, checked: Options) -> TaskRef[R]:

@@ -6,7 +6,7 @@ from pbqueue.client.connection import Connection, default_connection
 from pbqueue.client.function import Pushable
 from pbqueue.client.queue import Queue
 from pbqueue.client.ref import PlannedRef, TaskRef
-from pbqueue.engine import calls, notifications
+from pbqueue.engine import calls, notifications, report
 from pbqueue.engine.install import access
 from pbqueue.engine.push import Chunk
 from pbqueue.engine.record_ids import RecordIds
@@ -18,7 +18,7 @@ from pbqueue.wire import records
 from pbqueue.wire.calls import Refused
 from pbqueue.wire.drivers import arun, run
 from pbqueue.wire.steps import Steps
-from pbqueue.worker import middleware
+from pbqueue.worker import middleware, write_back
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -91,7 +91,7 @@ class Transaction:
             notifications.wake_call("")
         ]
         try:
-            receipts = yield from records.commit(self._session, made, self._writes.items)
+            receipts = yield from records.commit(self._session, made, self._changes())
         except Refused as error:
             if any("after" in given for chunk in self._chunks for given in chunk.options):
                 raise TaskNotFound(
@@ -105,6 +105,13 @@ class Transaction:
         for ref, chunk, place in self._refs:
             ref.id, ref.created = stored[chunk][place]
             ref.kept = ref.kept if ref.created else None
+
+    def _changes(self) -> list[records.Write]:
+        """Inside a job, they do not start that job again."""
+        job, marker = write_back.calling_job(self._session), report.prepare([], [])
+        if last := job and write_back.skipping_own_changes(job, marker, self._writes):
+            return [records.as_write(marker), *self._writes.items, *last]
+        return self._writes.items
 
     def __enter__(self) -> Self:
         if self._entered:

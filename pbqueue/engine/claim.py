@@ -53,8 +53,8 @@ class Details(NamedTuple):
     created: float | None = None
     due: float | None = None
     meta: str = ""
-    changed_by: str = ""
-    """A JSON list of the queues whose jobs, one after the other, changed its bound record."""
+    bound_record: str = ""
+    """See worker/write_back.py."""
 
     @classmethod
     def of(cls, sent: dict[str, Any]) -> "Details":

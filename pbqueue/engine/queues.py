@@ -41,7 +41,7 @@ def counted(session: Session, queues: list[str]) -> Steps[list[Stats]]:
     return [_stats(_info(queue, reply)) for queue in reply["queues"]]
 
 
-def with_work(session: Session, versions: dict[str, int]) -> Steps[dict[str, bool]]:
+def with_work(session: Session, versions: dict[str, int], worker: str) -> Steps[dict[str, bool]]:
     """The queues with tasks running, or to run for a worker of these versions.
 
     Each comes with whether that worker should look at it.
@@ -49,7 +49,7 @@ def with_work(session: Session, versions: dict[str, int]) -> Steps[dict[str, boo
     found, names = {}, list(versions)
     for first in range(0, len(names), PAGE):
         reply = yield from calls.query(
-            session, "queues", params={"names": names[first : first + PAGE]}
+            session, "queues", params={"names": names[first : first + PAGE], "worker": worker}
         )
         for queue in reply["queues"]:
             info = _info(queue, reply)
@@ -59,6 +59,7 @@ def with_work(session: Session, versions: dict[str, int]) -> Steps[dict[str, boo
                 or (queue["least_version"] or 0) <= versions[info.queue]
             )
             looks = bool(info.ready and fits and not info.paused) or not queue["is_counted"]
+            looks |= bool(queue["tick_is_due"])
             if looks or info.running:
                 found[info.queue] = looks
     return found

@@ -30,6 +30,7 @@ class Schedule(NamedTuple):
             raise InvalidOption(
                 "A schedule takes no run_at, after or owner, and expires in seconds."
             )
+        checked.pop("bound_record", None)
         return cls(timing, payload, checked)
 
 
@@ -42,8 +43,12 @@ class Declared:
         """Since the last `save`."""
         self._saved_in: Session | None = None
         self.never_stored: set[str] = set()
+        self._in_code: set[str] = set()
+        self._are_data = False
 
-    def add(self, name: str, schedule: Schedule) -> None:
+    def add(self, name: str, schedule: Schedule, *, on_import: bool) -> None:
+        self._are_data |= not on_import
+        self._in_code.add(name) if on_import else self._in_code.discard(name)
         self.by_name[name] = self.unsaved[name] = schedule
         self.never_stored.add(name)
 
@@ -56,9 +61,15 @@ class Declared:
         return was_unstored
 
     def save(self, session: Session, queue: str) -> Steps[None]:
-        """For all workers of the queue."""
+        """For all workers of the queue.
+
+        A program that makes schedules as it runs means those. The ones that its modules declare
+        must still end when the code changes.
+        """
         if self._saved_in is not session:
             self._saved_in, self.unsaved = session, dict(self.by_name)
+        for name in self._in_code if self._are_data else ():
+            self.unsaved.pop(name, None)
         while some := some_of(self.unsaved):
             told = yield from save(session, queue, some)
             for name in [name for name in some if self.unsaved.get(name) is some[name]]:
@@ -91,10 +102,10 @@ class StoredSchedule(NamedTuple):
         return {"name": self.name, "was": self.next_at, "next_at": clock + RETRY_AFTER}
 
     def advance(self, clock: float) -> dict[str, Any] | None:
-        """The arguments of `advance_schedule`, if it is due or was left ahead by a wrong clock."""
-        if self.next_at <= clock:
+        """Arguments for `advance_schedule`, if it is due, or its next tick is unset or too late."""
+        if 0 <= self.next_at <= clock:
             tick = self.timing.latest(self.next_at, clock)
-        elif self.is_late(clock):
+        elif self.next_at < 0 or self.is_late(clock):
             tick = None
         else:
             return None
@@ -160,7 +171,10 @@ def page(session: Session, after: StoredSchedule | None) -> Steps[Listed]:
 def listed(session: Session) -> Steps[list[ScheduleInfo]]:
     found: list[StoredSchedule] = []
     while True:
-        _, some = yield from page(session, found[-1] if found else None)
+        clock, some = yield from page(session, found[-1] if found else None)
         found += some
         if len(some) < PAGE:
-            return [ScheduleInfo(q, name, str(timing), moment(at)) for q, name, timing, at in found]
+            return [
+                ScheduleInfo(q, name, str(t), moment(at if at >= 0 else t.next_after(clock)))
+                for q, name, t, at in found
+            ]

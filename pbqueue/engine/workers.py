@@ -16,6 +16,7 @@ class Registered(NamedTuple):
     """How many other workers take from each of the caller's queues."""
     bound: list[str]
     """The ids of the collections that are bound to the caller's queues."""
+    id_patterns: dict[str, str]
     notifications: Notifications
 
 
@@ -24,7 +25,8 @@ def register(
 ) -> Steps[Registered]:
     params = {"worker": worker, "info": info, "queues": failed_ttls}
     reply = yield from commands.send(session, "register", params=params)
-    return Registered(reply.value["rivals"], reply.value["bound"], reply.notifications)
+    told = reply.value
+    return Registered(told["rivals"], told["bound"], told["id_patterns"], reply.notifications)
 
 
 def leave(session: Session, pattern: str, *, dead: bool) -> Steps[None]:

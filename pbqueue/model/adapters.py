@@ -46,14 +46,25 @@ def has_optional_fields(adapter: TypeAdapter[Any]) -> bool:
     )
 
 
-def has_own_equality(adapter: TypeAdapter[Any]) -> bool:
-    """Whether some class in the type may call two values equal although their fields differ."""
-    classes = [node["cls"] for node in _nodes(adapter.core_schema) if node["type"] in _CLASSES]
-    return any(
+def classes(adapter: TypeAdapter[Any]) -> list[Any]:
+    """The models and dataclasses in the type."""
+    return [node["cls"] for node in _nodes(adapter.core_schema) if node["type"] in _CLASSES]
+
+
+def has_loose_equality(adapter: TypeAdapter[Any]) -> bool:
+    """Whether `==` may call two values of the type equal although they differ."""
+    return any(node["type"] == "time" for node in _nodes(adapter.core_schema)) or any(
         cls.__eq__ is not BaseModel.__eq__
         if issubclass(cls, BaseModel)
-        else not all(field.compare for field in dataclasses.fields(cls))
-        for cls in classes
+        else hasattr(cls, "__post_init__") or not all(f.compare for f in dataclasses.fields(cls))
+        for cls in classes(adapter)
+    )
+
+
+def may_drop_keys(adapter: TypeAdapter[Any]) -> bool:
+    return any(
+        node["type"] == "typed-dict" and node.get("extra_behavior") not in ("allow", "forbid")
+        for node in _nodes(adapter.core_schema)
     )
 
 
@@ -79,7 +90,8 @@ def _made_exact(node: Any) -> Any:
     copy = {key: v if key in _USERS_VALUES else _made_exact(v) for key, v in node.items()}
     if kind in (*_CLASSES, "typed-dict"):
         own = node.get("config", {})
-        chose_bytes = "ser_json_bytes" in own or "val_json_bytes" in own
+        # A model's own `__init__` validates by the model's own settings.
+        chose_bytes = node.get("custom_init") or own.keys() & {"ser_json_bytes", "val_json_bytes"}
         copy["config"] = own | ({"ser_json_inf_nan": "constants"} if chose_bytes else _EXACT)
     return copy
 

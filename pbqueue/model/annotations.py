@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import re
 import sys
 import typing
@@ -16,11 +17,32 @@ Function = Callable[..., Any]
 
 
 def signature(function: Function) -> inspect.Signature:
+    """A wrapper that names its own parameters may supply the others itself."""
+    inner = _signature(function)
+    wrapper = inspect.unwrap(function, stop=_names_its_parameters)
+    if not hasattr(wrapper, "__wrapped__"):
+        return inner
+    known = list(inner.parameters.values())
+    own = _signature(wrapper, follow_wrapped=False).parameters.values()
+    return inner.replace(
+        parameters=[
+            one.replace(annotation=inner.parameters.get(one.name, same_place or one).annotation)
+            for one, same_place in itertools.zip_longest(own, known[: len(own)])
+        ]
+    )
+
+
+def _names_its_parameters(function: Function) -> bool:
+    variadic = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+    return inspect.isfunction(function) and not function.__code__.co_flags & variadic
+
+
+def _signature(function: Function, **how: Any) -> inspect.Signature:
     if sys.version_info >= (3, 14):
         from annotationlib import Format
 
-        return inspect.signature(function, annotation_format=Format.FORWARDREF)
-    return inspect.signature(function)
+        how["annotation_format"] = Format.FORWARDREF
+    return inspect.signature(function, **how)
 
 
 def resolved(annotation: Any, function: Function) -> Any:
@@ -65,6 +87,9 @@ def mentions(annotation: Any, cls: type, function: Function) -> bool:
         return bool(re.search(rf"\b{cls.__name__}\b", str(annotation)))
     for part in parts:
         parts += typing.get_args(part)
+        alias = typing.get_origin(part) or part
+        if type(alias).__name__ == "TypeAliasType" and alias.__value__ not in parts:
+            parts.append(alias.__value__)
     return any((typing.get_origin(part) or part) is cls for part in parts)
 
 

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 
 from pbqueue.errors import PayloadError
 from pbqueue.model import adapters, unset
-from pbqueue.model.comparison import Change, changes, equal
+from pbqueue.model.comparison import Change, changes, dropped_keys, equal
 
 T = TypeVar("T")
 
@@ -41,27 +41,36 @@ class Codec(Generic[T]):
         self._serializer = exact.serializer
         self._has_optional_fields = adapters.has_optional_fields(adapter)
         self._trusts_equality = not (
-            self._has_optional_fields or adapters.has_own_equality(adapter)
+            self._has_optional_fields or adapters.has_loose_equality(adapter)
         )
+        self._may_drop_keys = adapters.may_drop_keys(adapter)
+        self.classes = adapters.classes(adapter)
 
     def encode(self, value: T, what: str = "task") -> str:
         if type(value) is not self._class:
-            try:
-                value = self._check(value, by_name=True)
-            except ValidationError as error:
-                raise self._misfit(what, error) from None
+            value = self._checked(value, what)
         try:
-            return self._exactly(value, what, leave_out=False)
-        except PayloadError:
-            if not self._has_optional_fields:
+            return self._exactly(value, what, self._write(value, what))
+        except Exception as error:
+            for layout in ("without defaults", "by alias"):
+                with contextlib.suppress(Exception):
+                    return self._exactly(value, what, self._write(value, what, layout))
+            if isinstance(error, PayloadError):
                 raise
-            # Validators pass over a default, unless it is written.
-            with contextlib.suppress(PayloadError):
-                return self._exactly(value, what, leave_out=True)
-            raise
+            raise PayloadError(
+                f"The {what} cannot be read back: a validator raised {type(error).__name__}."
+            ) from error
 
-    def _exactly(self, value: T, what: str, *, leave_out: bool) -> str:
-        text = self._write(value, what, leave_out)
+    def _checked(self, given: T, what: str) -> T:
+        try:
+            value: T = self._check(given, by_name=True)
+        except ValidationError as error:
+            raise self._misfit(what, error) from None
+        if self._may_drop_keys and dropped_keys(given, value):
+            raise PayloadError(f"The {what} has a key that {self._name} lacks. Declare it.")
+        return value
+
+    def _exactly(self, value: T, what: str, text: str) -> str:
         read = self.decode(text, what)
         if self._trusts_equality and equal(value, read):
             return text
@@ -69,20 +78,24 @@ class Codec(Generic[T]):
             raise PayloadError(f"The {what} would not arrive as it was sent: {change}")
         return text
 
-    def _write(self, value: T, what: str, leave_out: bool = False) -> str:
+    def _write(self, value: T, what: str, layout: str = "") -> str:
+        """Validators pass over a default unless it is written, and some look for an alias."""
+        aliased = layout == "by alias"
         try:
-            data = self._serializer.to_json(value, by_alias=False, round_trip=True, warnings=False)
-            if self._has_optional_fields:
-                unset.mark(value, tree := from_json(data), leave_out=leave_out)
+            data = self._serializer.to_json(
+                value, by_alias=aliased, exclude_unset=aliased, round_trip=True, warnings=False
+            )
+            if self._has_optional_fields and not aliased:
+                unset.mark(value, tree := from_json(data), leave_out=bool(layout))
                 data = unset.dump(tree)
         except (ValueError, TypeError, RecursionError) as error:
             raise _not_json(what, error) from None
         return _storable(data, what)
 
     def _first_change(self, sent: T, read: T, text: str) -> Change | None:
-        """What is left behind is no loss if each reading makes it anew, like a lock."""
+        """A resource is no loss if each reading makes it anew."""
         for change in changes(sent, read):
-            if not (change.left_behind and change in changes(read, self.decode(text))):
+            if not (change.is_resource and change in changes(read, self.decode(text))):
                 return change
         return None
 

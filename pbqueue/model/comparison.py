@@ -3,7 +3,7 @@
 import dataclasses
 from collections import deque
 from collections.abc import Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, time
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, RootModel
@@ -17,8 +17,8 @@ _LEAVE = "Have validators and serializers leave a valid value as it is."
 class Change(NamedTuple):
     path: str
     what: str
-    left_behind: bool = False
-    """Whether it is in a private attribute or an excluded field."""
+    is_resource: bool = False
+    """Whether it is in something like a lock, which JSON leaves behind and `==` cannot judge."""
 
     def __str__(self) -> str:
         return f"{self.path.removeprefix('.')[:200] or 'it'} {self.what}"
@@ -37,7 +37,10 @@ def changes(sent: Any, read: Any, path: str = "", depth: int = 0) -> Iterator[Ch
         return
     if isinstance(sent, datetime) and isinstance(read, datetime) and _same_moment(sent, read):
         return
-    before, after = _parts(sent), _parts(read)
+    if isinstance(sent, time) and sent.tzinfo and sent.utcoffset() is None:
+        yield Change(path, "would lose its time zone. Store the zone's name in a field of its own.")
+        return
+    before, after = _parts(sent, read), _parts(read, read)
     if before is None and equal(sent, read):
         return
     if _kind(sent) is not _kind(read):
@@ -53,10 +56,11 @@ def changes(sent: Any, read: Any, path: str = "", depth: int = 0) -> Iterator[Ch
             # Keys and the items of a set are the user's data, which errors must not quote.
             step = "*" if isinstance(sent, Mapping | set | frozenset) else key
             found = changes(part, after[key], f"{path}.{step}", depth + 1)
-            if not (isinstance(sent, BaseModel) and _is_left_behind(sent, key)):
+            if not _is_left_behind(sent, key):
                 yield from found
             elif any(found):
-                yield Change(f"{path}.{key}", "is private or excluded, so it would be lost.", True)
+                lost = "is private, excluded or no field, so it would be lost."
+                yield Change(f"{path}.{key}", lost, _has_no_equality(part))
         if isinstance(sent, BaseModel) and not isinstance(sent, RootModel):
             for name in sorted(sent.model_fields_set ^ read.model_fields_set):
                 yield Change(f"{path}.{name}", "would not stay set or unset as it is. Set it.")
@@ -81,18 +85,35 @@ def _kind(value: Any) -> type:
     return next((base for base in bases if isinstance(value, base)), kind)
 
 
-def _is_left_behind(model: BaseModel, name: str) -> bool:
-    field = type(model).model_fields.get(name)
-    return bool(field.exclude) if field else name in model.__private_attributes__
+def _is_left_behind(value: Any, name: str) -> bool:
+    if not isinstance(value, BaseModel):
+        return dataclasses.is_dataclass(value) and name not in value.__dataclass_fields__
+    field = type(value).model_fields.get(name)
+    return bool(field.exclude) if field else name in value.__private_attributes__
 
 
-def _parts(value: Any) -> Mapping[Any, Any] | None:
+def _has_no_equality(value: object) -> bool:
+    return value is not None and type(value).__eq__ is object.__eq__
+
+
+def dropped_keys(given: Any, checked: Any) -> bool:
+    """Whether validation has left out part of a dict, as it does for a TypedDict."""
+    if isinstance(given, dict) and isinstance(checked, dict):
+        inner = (dropped_keys(given.get(key), part) for key, part in checked.items())
+        return len(checked) < len(given) or any(inner)
+    are_lists = isinstance(given, list | tuple) and isinstance(checked, list | tuple)
+    return are_lists and any(map(dropped_keys, given, checked))
+
+
+def _parts(value: Any, read: Any) -> Mapping[Any, Any] | None:
     """None for a value that its own `==` must judge."""
     if isinstance(value, BaseModel):
         names = [*type(value).model_fields, *value.__private_attributes__]
         return {name: getattr(value, name, None) for name in names} | (value.model_extra or {})
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+        names = [field.name for field in dataclasses.fields(value)]
+        computed = getattr(read, "__dict__", ())  # by `__post_init__`
+        return {name: getattr(value, name, None) for name in (*names, *computed)}
     if isinstance(value, Mapping):
         return value
     if isinstance(value, list | tuple | deque):
@@ -101,8 +122,7 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
         return {item: item for item in value}
     if hasattr(value, "dtype") and hasattr(value, "tolist"):  # an array
         return {"dtype": str(value.dtype), "shape": value.shape, "items": value.tolist()}
-    kind: Any = type(value)
-    return _state(value) if kind.__eq__ is object.__eq__ else None
+    return _state(value) if _has_no_equality(value) else None
 
 
 def _state(value: object) -> Mapping[str, Any] | None:

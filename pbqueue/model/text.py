@@ -10,7 +10,8 @@ from pbqueue.errors import Fail, PayloadError
 
 MAX_REASON = 4000
 MAX_SUMMARY = 300
-_FRAMES = re.compile(r'^[ |]* File ".*\n(?: .*\n)*', re.MULTILINE)
+_TRACEBACK = re.compile(r"^(?:  \+ Exception Group )?Traceback \(most recent call last\):\n", re.M)
+_FRAME = re.compile(r'^([ |]*)  File ".*\n(?:\1  (?!File ").*\n)*', re.M)
 OWN_CODE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
@@ -49,10 +50,13 @@ def describe(error: BaseException) -> tuple[str, str]:
 
 def type_and_message(reason: str) -> str:
     """A reason of `describe`'s without the frames, source lines and causes in its traceback."""
-    summary, gap, trace = reason.partition("\n\n")
-    if not (frames := list(_FRAMES.finditer(trace))):
+    summary, *traces = _TRACEBACK.split(reason)
+    if not traces:
         return reason
-    return summary + gap + trace[frames[-1].end() :]
+    frames = list(_FRAME.finditer(last := traces[-1]))
+    if last.startswith("  | "):  # a group, with each of its exceptions
+        return summary + _FRAME.sub("", last)
+    return summary + last[frames[-1].end() if frames else 0 :]
 
 
 def shortened(text: str, most: int) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from urllib.parse import quote
 
 import httpx
@@ -13,6 +14,9 @@ from pbqueue.wire.steps import Request, Response, Steps
 TIMEOUT = 30.0
 # PocketBase mails the account for each new pair of address and user agent, so this never varies.
 HEADERS = {"User-Agent": "pbqueue", "Content-Type": "application/json"}
+
+_RECORD = re.compile(rb'\A\{(?:\}|.*?"(?:id|expand|verb|items)":)', re.DOTALL)
+"""A record or a list of them, with whichever fields were asked for."""
 
 dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
@@ -62,7 +66,7 @@ class Server:
             raise ServerUnavailable(f"{self.settings.url} answered {response.explain()}.")
         if response.status == 413:
             raise _too_large(self.settings.url, request, response)
-        if self.has_answered and not _is_pocketbases(response):
+        if self.has_answered and not _is_pocketbases(request, response):
             raise ProxyAnswered(
                 f"Something other than PocketBase answered {response.status} at "
                 f"{self.settings.url}. Check the proxy before it."
@@ -70,10 +74,14 @@ class Server:
         return response
 
 
-def _is_pocketbases(response: Response) -> bool:
+def _is_pocketbases(request: Request, response: Response) -> bool:
     """While a server restarts, a proxy may answer with a 404 or a page of its own."""
     if response.status >= 300:
-        return "data" in response.complaint()
+        return isinstance(response.complaint().get("data"), dict)
+    if request.url.raw_path == b"/api/batch":
+        return response.body.startswith(b"[")
+    if b"/records" in request.url.raw_path and response.status == 200:
+        return bool(_RECORD.search(response.body)) or "content-disposition" in response.headers
     if response.body[:1] in (b"{", b"[") or response.status == 204:
         return True
     return "content-disposition" in response.headers  # a file

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 WORKER_PID = "PBQUEUE_WORKER_PID"
+IMPORTING = "importlib._bootstrap"
 _POOLS = ("multiprocessing.pool", "concurrent.futures.process")
 
 SignalHandler = Callable[[int, FrameType | None], object]
@@ -35,9 +36,13 @@ def is_importing_for_a_handler() -> bool:
     """A pool's process imports the module of the function that it runs, `process()` and all."""
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         return True
-    callers = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)}
-    is_importing = "importlib._bootstrap" in callers
-    return is_importing and (is_a_workers_child() or not callers.isdisjoint(_POOLS))
+    modules = callers()
+    return IMPORTING in modules and (is_a_workers_child() or not modules.isdisjoint(_POOLS))
+
+
+def callers() -> set[str]:
+    """The names of the modules on the stack."""
+    return {frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)}
 
 
 def end_fork(error: BaseException | None) -> NoReturn:

@@ -8,15 +8,18 @@ import os
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pbqueue.engine.claim import Ack, ClaimReply, Details
 from pbqueue.engine.report import Outcome
 from pbqueue.errors import JobTimeout, LeaseLost
 from pbqueue.model.retry import Retry
 from pbqueue.wire.records import Writes
-from pbqueue.wire.session import Session
+from pbqueue.wire.session import Session, on_behalf_of
+from pbqueue.wire.steps import Steps
 from pbqueue.worker.config import ClaimOptions, QueueConfig
+
+T = TypeVar("T")
 
 NO_DETAILS = Details()
 RENEWALS_PER_LEASE = 4
@@ -122,6 +125,14 @@ class ClaimedTask:
         """A job's calls to its own server wait out an outage for as long as the worker does."""
         is_own = session.settings.url == self.queue.session.settings.url
         return is_own and self.is_open and self.stop is None and os.getpid() == self.claim.pid
+
+    def patiently(self, steps: Steps[T]) -> Steps[T]:
+        """As the job's own, also on a thread that the handler has started."""
+        token = on_behalf_of.set(None if self.claim.options.pulled else self)
+        try:
+            return (yield from steps)
+        finally:
+            on_behalf_of.reset(token)
 
     def halt(self, why: Exception) -> None:
         if self.stop is None:

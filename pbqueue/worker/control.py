@@ -11,6 +11,7 @@ import secrets
 import socket
 import time
 from collections.abc import Iterable
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from pbqueue.engine.notifications import (
     ROUTINE_VERBS,
     Notifications,
 )
+from pbqueue.engine.record_ids import RecordIds
 from pbqueue.engine.report import ReportReply
 from pbqueue.engine.workers import Registered
 from pbqueue.errors import PBQueueError, ServerError, ServerUnavailable
@@ -118,6 +120,11 @@ class ControlLoop:
         """A queue has a new schedule or listener, which matters only if it is being served."""
         if self._mailbox.thread:
             self._mailbox.post(partial(self._refresh, queue))
+
+    def schedules_saved(self) -> Future[None]:
+        saved = Future[None]()
+        self._mailbox.post(partial(self._scheduler.when_saved, saved))
+        return saved
 
     def dismiss(self) -> None:
         give_up_at = time.monotonic() + self.intervals.flush
@@ -219,6 +226,7 @@ class ControlLoop:
 
     def _on_registered(self, registered: Registered) -> None:
         self._bound = registered.bound
+        self._session.local(RecordIds).learn(registered.id_patterns)
         self._fetcher.set_rivals(registered.rivals)
         self._notify(registered.notifications)
 

@@ -24,8 +24,9 @@ def until_drained(runs: list[Run], deadline: float, *, fast_forward: bool) -> St
     served: dict[Session, dict[str, int]] = {}
     for queue in (buffer.queue for buffer in buffers):
         served.setdefault(queue.session, {})[queue.name] = queue.version
+    saving = [session.local(ControlLoop).schedules_saved() for session in served]
     while _none_has_stopped(runs):
-        if any(buffer.locks for buffer in buffers):
+        if any(buffer.locks for buffer in buffers) or not all(one.done() for one in saving):
             gap = SHORTEST_GAP
         else:
             gap = min(gap * 2, 1)
@@ -57,7 +58,7 @@ def _any_work(served: dict[Session, dict[str, int]]) -> Steps[bool]:
     for session, versions in served.items():
         if not (control := session.local(ControlLoop)).is_up:
             return True
-        if busy := (yield from queues.with_work(session.impatient(), versions)):
+        if busy := (yield from queues.with_work(session.impatient(), versions, control.worker_id)):
             for name in (name for name, can_start in busy.items() if can_start):
                 control.look(name)
             return True

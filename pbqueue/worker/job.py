@@ -21,7 +21,7 @@ from pbqueue.wire import records
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.session import on_behalf_of
 from pbqueue.wire.steps import Steps
-from pbqueue.worker import heartbeat, outcomes
+from pbqueue.worker import heartbeat, outcomes, write_back
 from pbqueue.worker.claims import ClaimedTask, Completion
 from pbqueue.worker.completer import Completer
 from pbqueue.worker.control import ControlLoop
@@ -129,7 +129,7 @@ class Job(Generic[T]):
     def touch(self) -> Steps[None]:
         """Renew the lease, and learn of a cancel. Raises `LeaseLost` if it is too late."""
         self._refuse_if_settled()
-        return self._touch()
+        return self._claimed.patiently(self._touch())
 
     def _touch(self) -> Steps[None]:
         return heartbeat.touch(self._claimed)
@@ -171,7 +171,7 @@ class Job(Generic[T]):
     @blocking
     def parent_results(self) -> Steps[list[Any]]:
         """The results of the tasks in `after=`, in that order, as plain JSON."""
-        return self._parent_results()
+        return self._claimed.patiently(self._parent_results())
 
     def _parent_results(self) -> Steps[list[Any]]:
         ids = from_json(self._claimed.details.parents or "[]")
@@ -186,17 +186,17 @@ class Job(Generic[T]):
     @blocking
     def record(self, collection: str | None = None, id: str | None = None) -> Steps[Record]:
         """Read one of the application's records: by default, that of the `RecordEvent`."""
-        return self._record(collection, id)
+        return self._claimed.patiently(self._record(collection, id))
 
     @blocking
     def download(self, field: str, *, index: int = 0, record: Record | None = None) -> Steps[bytes]:
         """The content of a file in a field of `record`, by default the `RecordEvent`'s."""
-        record = record or (yield from self._record(None, None))
+        record = record or (yield from self._claimed.patiently(self._record(None, None)))
         names = record.get(field) or []
         names = [names] if isinstance(names, str) else names
         if not isinstance(names, list) or not 0 <= index < len(names):
             raise RecordError(f"Record {record['id']} has no file number {index} in {field!r}.")
-        return (yield from self._download(record, names[index]))
+        return (yield from self._claimed.patiently(self._download(record, names[index])))
 
     def _download(self, record: Record, name: str) -> Steps[bytes]:
         return records.download(self._claimed.queue.session, record, name)
@@ -209,7 +209,7 @@ class Job(Generic[T]):
         return self._read(collection, id)
 
     def _read(self, collection: str, id: str) -> Steps[Record]:
-        return records.read(self._claimed.queue.session, collection, id)
+        return records.read(self._claimed.queue.session, self._current(collection), id)
 
     def create_record(self, collection: str, data: Record) -> str:
         """Create a record together with the task's success, or not at all. Returns its id."""
@@ -217,11 +217,18 @@ class Job(Generic[T]):
 
     def update_record(self, collection: str, id: str, data: Record) -> None:
         """Change a record together with the task's success, or not at all."""
-        self._writes().update(collection, id, data)
+        self._writes().update(self._current(collection), id, data)
 
     def delete_record(self, collection: str, id: str) -> None:
         """Delete a record together with the task's success, or not at all."""
-        self._writes().delete(collection, id)
+        self._writes().delete(self._current(collection), id)
+
+    def _current(self, collection: str) -> str:
+        """The event's collection goes by its id, since it may have been renamed meanwhile."""
+        event, bound = self.task, write_back.bound_record(self._claimed)
+        if isinstance(event, RecordEvent) and event.collection == collection:
+            return bound.collection if bound and bound.record == event.id else collection
+        return collection
 
     def _writes(self) -> records.Writes:
         self._refuse_if_settled()

@@ -123,13 +123,10 @@ def start(
 
 
 def _refuse_namesakes(new: dict[Registration, QueueConfig]) -> None:
-    """A connection has one worker in a process, so the handlers that it runs already count too."""
-    registry.refuse_namesakes(new)
-    names = {(queue.session, queue.name): one for one, queue in new.items()}
-    for other in running():
-        buffer = other.executor.buffer
-        if buffer.stop_by is None and (one := names.get((buffer.queue.session, buffer.queue.name))):
-            registry.refuse_namesakes([other.registration, one])
+    """The handlers that the process runs already count too."""
+    names = {queue.name for queue in new.values()}
+    live = [one.registration for one in running() if one.executor.buffer.stop_by is None]
+    registry.refuse_namesakes([*(one for one in live if one.name in names), *new])
 
 
 def _handler_of(registration: Registration, concurrency: int | None) -> Handler:

@@ -39,7 +39,7 @@ class Registration:
             _collected[-1].append(self)
 
     def add_schedule(self, name: str, schedule: Schedule) -> None:
-        self.schedules.add(name, schedule)
+        self.schedules.add(name, schedule, on_import=children.IMPORTING in children.callers())
         self._remember()
 
     def _remember(self) -> None:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 from pbqueue.engine import schedules
@@ -33,6 +34,7 @@ class Scheduler:
         self._on_step = on_step
         self._on_clock_set_back = on_clock_set_back
         self._to_save: dict[str, None] = {}
+        self._waiting: list[Future[None]] = []
         self._saved: dict[str, dict[str, Schedule | None]] = {}
         self._at_once = schedules.PAGE
         self._upcoming: dict[str, list[StoredSchedule]] = {}
@@ -45,6 +47,14 @@ class Scheduler:
     def save(self, queue: QueueConfig) -> None:
         if queue.schedules.by_name or self._saved.get(queue.name):
             self._to_save[queue.name] = None
+
+    def when_saved(self, future: Future[None]) -> None:
+        self._waiting.append(future)
+        self._tell_waiting()
+
+    def _tell_waiting(self) -> None:
+        while self._waiting and not self._to_save:
+            self._waiting.pop().set_result(None)
 
     def start_afresh(self) -> None:
         """The server may have forgotten what this worker declares."""
@@ -98,6 +108,7 @@ class Scheduler:
         if not (configs and (some or withdrawn)):
             del self._to_save[queue]
             self._at_once = schedules.PAGE
+            self._tell_waiting()
             return
         try:
             told = yield from schedules.save(session, queue, some, self._worker_id, withdrawn)

@@ -1,11 +1,13 @@
 import asyncio
 import threading
+import traceback
 
 import pytest
 from pydantic import BaseModel
 
 from pbqueue import (
     Connection,
+    Fail,
     InvalidOption,
     LoginError,
     PBQueueError,
@@ -340,3 +342,20 @@ def test_error_matches_the_type_and_the_message_and_no_source_line_or_cause(queu
     found = {text: queue.purge(error=text, dry_run=True) for text in ("SMTP", "keyerror", "needle")}
     assert found == {"SMTP": 1, "keyerror": 1, "needle": 1}
     assert queue.purge(error="test_results", dry_run=True) == 0
+
+
+@once
+def test_error_matches_each_exception_of_a_group_and_no_source_line_in_a_reason(queue):
+    @queue.handler()
+    def work(as_group):
+        try:
+            {}["missing"]  # needle
+        except KeyError as error:
+            if as_group:
+                raise ExceptionGroup("both", [error, ConnectionError("bank down")]) from None
+            raise Fail(traceback.format_exc()) from None
+
+    queue.push_many([True, False])
+    queue.drain()
+    found = [queue.purge(error=text, dry_run=True) for text in ("KeyError", "bank down", "needle")]
+    assert found == [2, 1, 0]

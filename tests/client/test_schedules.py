@@ -17,9 +17,13 @@ def test_declaring_a_schedule_does_no_io(proxy):
 @once
 def test_several_workers_make_one_task_for_each_tick(elsewhere):
     ticks, queues = [], [Queue("jobs", connection=elsewhere()) for _ in range(3)]
+
+    def note(_, job):
+        ticks.append(job.scheduled_for)
+
     for queue in queues:
         queue.schedule("often", "tick", every=0.1)
-        queue.process()(lambda _, job: ticks.append(job.scheduled_for))
+        queue.process()(note)
     until(lambda: len(ticks) >= 5)
     for queue in queues:
         queue.close()
@@ -154,3 +158,39 @@ def test_a_schedule_that_is_never_stored_says_so(server, programs, ending, is_to
     program = programs.start("-c", source)
     assert program.wait(30) == 0
     assert ("'x' of a was declared but not stored" in program.output()) == is_told
+
+
+@once
+def test_after_a_rollback_the_old_definition_is_back(connection, elsewhere):
+    note = (seen := []).append
+    old, canary = Queue("jobs", connection=elsewhere()), Queue("jobs", connection=elsewhere())
+    old.schedule("report", "old", cron="@yearly")
+    old.process()(note)
+    (before,) = until(connection.schedules)
+    canary.schedule("report", "new", every=0.1)
+    canary.process()(note)
+    until(lambda: seen)
+    canary.close()
+    until(lambda: connection.schedules() == [before])
+    old.close()
+    assert set(seen) == {"new"}
+
+
+@once
+def test_saving_one_customers_schedule_does_not_pin_those_in_the_code(connection, programs):
+    programs.write(
+        "app.py", "import pbqueue\njobs = pbqueue.Queue('jobs')\njobs.schedule('code', 1, every=60)"
+    )
+    for more, stored in [("jobs.schedule('data', 1, every=60)", ["data"]), ("", ["code", "data"])]:
+        process = programs.start("-c", f"from app import jobs\n{more}\njobs.save_schedules()")
+        assert process.wait(30) == 0
+        assert [schedule.name for schedule in connection.schedules()] == stored
+
+
+def test_a_drain_makes_the_tick_that_is_due(connection, queue, api):
+    queue.schedule("yearly", "tick", cron="@yearly")
+    queue.handler()((seen := []).append)
+    queue.drain(30)
+    api.sql("UPDATE _queue_schedules SET next_at = 1")
+    queue.drain(30)
+    assert seen == ["tick"]

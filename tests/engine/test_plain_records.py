@@ -1,6 +1,7 @@
 """Other clients and PocketBase's dashboard, which write the queue's records as any others."""
 
 import pytest
+from pydantic import BaseModel
 
 from pbqueue import Queue
 
@@ -196,3 +197,13 @@ def test_a_ready_task_whose_time_is_edited_waits_for_it(queue, api):
     ref = queue.push(1)
     api.ok("PATCH", f"/collections/queue_tasks/records/{ref.id}", {"due": "2099-01-01 00:00:00Z"})
     assert (queue.reserve(0), queue.stats().scheduled, queue.size()) == (None, 1, 1)
+
+
+def test_saving_a_task_back_keeps_which_fields_were_set(api):
+    class Patch(BaseModel):
+        text: str = ""
+
+    patches = Queue[Patch]("patches")
+    path = f"/collections/queue_tasks/records/{patches.push(Patch()).id}"
+    api.ok("PATCH", path, {"task": api.ok("GET", path)["task"], "priority": 3})
+    assert patches.reserve(0).task.model_fields_set == set()

@@ -2,7 +2,7 @@ import dataclasses
 import enum
 import json
 import threading
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 from uuid import UUID, uuid4
@@ -23,6 +23,7 @@ from pydantic import (
     PrivateAttr,
     SecretStr,
     computed_field,
+    model_validator,
 )
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypedDict
@@ -220,6 +221,23 @@ class Hidden(BaseModel):
         return self
 
 
+class Keyed(BaseModel):
+    _key: UUID = PrivateAttr(default_factory=uuid4)
+
+
+@dataclasses.dataclass
+class Price:
+    amount: int
+    scale: dataclasses.InitVar[int] = 1
+
+    def __post_init__(self, scale):
+        self.cents = self.amount * scale
+
+
+class Row(TypedDict):
+    id: int
+
+
 class Open(BaseModel):
     model_config = ConfigDict(extra="allow")
 
@@ -239,9 +257,13 @@ class Open(BaseModel):
         (Welcome, SameFields(), "read as Welcome, not SameFields"),
         (Decimal | str, "007", "read as Decimal, not str"),
         (Annotated[list[int], AfterValidator(lambda some: [*some, 0])], [], "other keys or items"),
-        (Hidden, Hidden(local="x"), "local is private or excluded"),
-        (Hidden, Hidden().with_token(), "_token is private or excluded"),
+        (Hidden, Hidden(local="x"), "local is private, excluded"),
+        (Hidden, Hidden().with_token(), "_token is private, excluded"),
         (Entity, Entity(n=1), "n changes"),
+        (Keyed, Keyed(), "_key is private, excluded"),
+        (Price, Price(150, 100), "cents is private, excluded or no field"),
+        (time, time(9, tzinfo=ZoneInfo("Asia/Tokyo")), "lose its time zone"),
+        (list[Row], [{"id": 1, "note": "x"}], "has a key that"),
     ],
 )
 def test_what_would_come_back_changed_is_refused(kind, value, told):
@@ -328,3 +350,39 @@ def test_a_type_that_pydantic_cannot_check_is_named():
 
     with pytest.raises(PayloadError, match="cannot check Opaque"):
         codec_for(Opaque)
+
+
+class ReadsItsAlias(BaseModel):
+    sender: str = Field(alias="from")
+
+    @model_validator(mode="before")
+    @classmethod
+    def lower(cls, data):
+        return data | {"from": data["from"].lower()}
+
+
+class OwnInit(BaseModel):
+    user_id: int = Field(0, alias="userId")
+    data: bytes = b""
+
+    def __init__(self, **data):
+        super().__init__(**data)
+
+
+class CrossedAliases(BaseModel):
+    id: int = Field(alias="_id")
+    other: int = Field(alias="id")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        ReadsItsAlias(**{"from": "a"}),
+        OwnInit(userId=1),
+        OwnInit(data=b"hi"),
+        CrossedAliases(_id=1, id=2),
+        Price(150),
+    ],
+)
+def test_what_pydantic_itself_reads_back_arrives(value):
+    assert round_trip(type(value), value) == value

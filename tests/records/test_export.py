@@ -6,7 +6,7 @@ import shutil
 import pytest
 from typer.testing import CliRunner
 
-from pbqueue import LocalServer, Queue, Topic, admin
+from pbqueue import LocalServer, Queue, SettingsError, Topic, admin
 from pbqueue.admin import accounts
 from pbqueue.cli import app
 from pbqueue.engine import calls
@@ -67,6 +67,13 @@ def test_the_setup_reaches_production_and_later_files_hold_only_what_changed(dev
         assert tuned.reserve(30).task == {"a": [[1]]}
         tuned.configure(max_running=9)
 
+    other.configure(rate="1/s")
+    export(dev)
+    with deploy(dev) as production, Host(production) as host:
+        tuned = next(one for one in host.connection.queues() if one.queue == "other")
+        assert (tuned.max_running, tuned.rate) == (9, "1/s")
+
+    other.configure(rate=None)
     queue.unbind("notes")
     queue.configure(max_running=None, rate=None)
     other.forbid_users()
@@ -75,7 +82,7 @@ def test_the_setup_reaches_production_and_later_files_hold_only_what_changed(dev
     assert export(dev).count("Wrote") == 1
     with deploy(dev) as production, Host(production) as host:
         (left,) = map(json.loads, setup_of(host.connection))
-        assert (left[1], left[3]["max_running"]) == ("other", 9)
+        assert left == ["limit", "other", "max_running", [9]]
         assert host.collections()["queue_status"]["createRule"] is None
 
 
@@ -89,3 +96,12 @@ def test_automigrates_files_for_queue_collections_do_not_break_a_fresh_server(de
     with deploy(dev) as production, Host(production) as host:
         assert host.connection.import_schema(dry_run=True) == []
         assert "mine" in [field["name"] for field in host.collections()["queue_tasks"]["fields"]]
+
+
+def test_a_binding_that_has_lost_a_field_is_not_exported(dev):
+    dev.add_collection("notes", text("title"))
+    Queue("jobs").bind("notes", on=["update"], changed=["title"])
+    fields = [one for one in dev.collections()["notes"]["fields"] if one["name"] != "title"]
+    dev.ok("PATCH", "/collections/notes", {"fields": fields})
+    with pytest.raises(SettingsError, match="no field 'title' now"):
+        export(dev)

@@ -1,5 +1,7 @@
 """Inside a job, calls wait out an outage or a rate limit for as long as the worker does."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from pbqueue import Connection, File, Queue, Transaction
@@ -51,3 +53,28 @@ def test_jobs_take_turns_under_a_rate_limit_and_none_fails(own_server, own_api):
     queue.handler(concurrency=6)(lambda _, job: [job.create_record("outs", {}) for _ in range(3)])
     queue.drain(60)
     assert (queue.stats().failed, len(own_api.records("outs"))) == (0, 18)
+
+
+def test_a_job_outwaits_retry_for_on_a_thread_of_its_own_too(uploads, proxy, queue, api):
+    ref = queue.push(api.create("uploads", text="found")["id"], keep=True)
+    hit = proxy.once("GET /api/collections/up", 502, times=3)
+
+    @Queue("jobs", connection=proxy.connection(retry_for=0)).process()
+    def handle(record, job):
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(job.record, "uploads", record).result()["text"]
+
+    assert (ref.result(30), len(hit)) == ("found", 3)
+
+
+def test_a_new_records_id_fits_its_collection_during_an_outage(make_collection, proxy, queue):
+    id = {"name": "id", "type": "text", "primaryKey": True, "system": True, "required": True}
+    make_collection("bills", id | {"pattern": "^b\\d+$", "autogeneratePattern": "b[0-9]{20}"})
+    ref = queue.push(1, keep=True)
+
+    @Queue("jobs", connection=proxy.connection()).process()
+    async def handle(_, job):
+        proxy.once("queue_queries", 502)
+        return job.create_record("bills", {})
+
+    assert ref.result(30).startswith("b")

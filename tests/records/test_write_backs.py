@@ -8,14 +8,17 @@ from pbqueue import (
     Fail,
     File,
     InvalidOption,
+    Job,
     LeaseLost,
     PayloadError,
     Queue,
     RecordError,
+    RecordEvent,
     Retry,
     Snooze,
     Transaction,
     Worker,
+    task,
 )
 from support import until
 
@@ -163,7 +166,7 @@ def test_a_failed_item_of_a_batch_loses_only_its_own_changes(queue, record, read
     @queue.handler(batch=3)
     def handle(tasks, jobs):
         for task, job in zip(tasks, jobs, strict=True):
-            job.update_record("uploads", record, {"runs+": task})
+            job.update_record("uploads", record, {"runs+": n})
         return [Fail("no") if task == 10 else None for task in tasks]
 
     queue.push_many([1, 10, 100])
@@ -332,3 +335,44 @@ def test_a_new_record_gets_an_id_of_its_collections_own_pattern(make_collection,
     queue.handler()(lambda task, job: job.create_record("orders", {}))
     queue.drain(30)
     assert {one["id"] for one in api.records("orders")} == {first, ref.result(0)}
+
+
+@pytest.mark.parametrize("way", ["transaction", "queue", "function"])
+def test_a_write_back_by_a_longer_way_does_not_start_the_job_again(events, uploads, api, way):
+    events.bind("uploads", on=["create", "update"])
+    saving, seen = Queue[RecordEvent]("saving"), []
+    saving.handler()(lambda event, job: count_a_run(event.id, job))
+
+    @task
+    def save(job: Job, event: RecordEvent) -> None:
+        count_a_run(event.id, job)
+
+    @events.handler()
+    def handle(event):
+        seen.append(event.action)
+        if way == "transaction":
+            with Transaction() as tx:
+                count_a_run(event.id, tx)
+        else:
+            (saving if way == "queue" else save).push(event)
+
+    api.create("uploads")
+    Worker(events, saving, save).drain(10)
+    assert (seen, api.records("uploads")[0]["runs"]) == (["create"], 1)
+
+
+def test_the_backlog_of_a_renamed_collection_still_finds_its_records(events, make_collection, api):
+    make_collection("before", {"name": "text", "type": "text"})
+    events.bind("before", on=["create", "update"])
+    api.create("before", text="a")
+    assert events.size() == len(list(events.tasks())) == 1
+    api.ok("PATCH", "/collections/before", {"name": "after"})
+
+    @events.handler()
+    def handle(event, job):
+        job.update_record(event.collection, event.id, {"text": job.record()["text"] + "b"})
+
+    events.drain(10)
+    texts = [record["text"] for record in api.records("after")]
+    api.ok("PATCH", "/collections/after", {"name": "before"})
+    assert texts == ["ab"]

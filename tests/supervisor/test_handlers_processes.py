@@ -173,3 +173,19 @@ def test_a_replacement_logs_in_with_the_current_token(project, queue, proxy, api
     queue.push(0)
     assert queue.push(1, keep=True).result(30) == 1
     assert sum(given.encode() in head for head in proxy.heads) == 1
+
+
+def test_a_long_job_at_the_limit_holds_up_no_other_queue(project, queue):
+    project.write("""
+        parts = Queue[int, int]("parts")
+        parts.handler()(lambda n: n)
+
+        @jobs.handler()
+        def gather(task):
+            note("began", task)
+            total = sum(ref.result() for ref in parts.push_many(range(5)))
+            note("began", f"{task} ended with {total}")
+        """)
+    queue.push_many([1, 2])
+    project.finish("tasks", "--burst", "--max-tasks=3")
+    assert project.notes("began") == ["1", "1 ended with 10", "2", "2 ended with 10"]

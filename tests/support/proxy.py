@@ -11,7 +11,8 @@ class Proxy:
     """A loopback proxy before a real server, which loses, delays and repeats what passes.
 
     `rule(line, body)` sees each request, as in "POST /api/...", and returns None to pass it,
-    "drop-request", "drop-response", "hang" (it arrives, but no answer comes) or a status code.
+    "drop-request", "drop-response", "hang" (it arrives, but no answer comes) or a status code,
+    perhaps with a body.
     """
 
     def __init__(self, server):
@@ -95,8 +96,10 @@ class Proxy:
         action = self.rule(line, body)
         if action == "drop-request":
             return False
-        if isinstance(action, int):
-            client.sendall(f"HTTP/1.1 {action} Proxy\r\nContent-Length: 6\r\n\r\n<html>".encode())
+        if isinstance(action, int | tuple):
+            status, page = action if isinstance(action, tuple) else (action, "<html>")
+            answer = f"HTTP/1.1 {status} Proxy\r\nContent-Length: {len(page)}\r\n\r\n{page}"
+            client.sendall(answer.encode())
             return True
         time.sleep(self.delay / 2)
         upstream.sendall(head + body)

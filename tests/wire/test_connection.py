@@ -138,7 +138,20 @@ def test_a_missing_schema_names_the_command():
                 action()
 
 
-@pytest.mark.parametrize("trouble", [200, 302, 403, 404, 429, 502, "drop-request"])
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        200,
+        302,
+        403,
+        404,
+        429,
+        502,
+        "drop-request",
+        (200, '{"status":"maintenance"}'),
+        (404, '{"message":"no route","data":null}'),
+    ],
+)
 def test_a_call_waits_out_passing_trouble(proxy, trouble):
     queue = Queue("jobs", connection=proxy.connection())
     queue.size()

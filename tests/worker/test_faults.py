@@ -40,8 +40,7 @@ def test_an_async_handler_that_blocks_its_loop_keeps_its_lease(queue, server, ga
         return gate.sync_handler(task, job)
 
     gate.holds(1)
-    second_worker(server).process()(gate.sync_handler)
-    time.sleep(1.5)
+    assert second_worker(server).reserve(1.5) is None
     gate.open()
     assert (ref.result(30), len(gate.jobs), ref.status().stalls) == (1, 1, 0)
 

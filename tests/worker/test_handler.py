@@ -3,9 +3,11 @@
 import asyncio
 import functools
 import sys
+from datetime import date
 
 import pytest
 from pydantic import BaseModel
+from typing_extensions import TypeAliasType
 
 from pbqueue import InvalidOption, Job, Queue, Retry, Worker
 from support import until
@@ -178,3 +180,34 @@ def test_a_payload_that_does_not_fit_follows_retry_and_reaches_a_newer_worker(co
     old.close()
     new.process()(str.upper)
     assert ref.result(30) == "TEXT"
+
+
+def test_a_decorator_may_supply_an_argument_of_its_own(connection):
+    def with_db(function):
+        @functools.wraps(function)
+        def wrapper(task):
+            return function(task, "db")
+
+        return wrapper
+
+    @with_db
+    def work(day: date, db: str):
+        return f"{day:%Y} {db}"
+
+    days = Queue("days", result_type=str)
+    days.handler()(work)
+    ref = days.push(date(2027, 1, 2))
+    days.drain(30)
+    assert ref.result(0) == "2027 db"
+
+
+def test_a_type_alias_of_job_is_a_job(queue):
+    IntJob = TypeAliasType("IntJob", Job[int])
+
+    @queue.handler()
+    def work(n: int, job: IntJob | None = None):
+        return job.id
+
+    ref = queue.push(1, keep=True)
+    queue.drain(30)
+    assert ref.result(0) == ref.id

@@ -57,7 +57,7 @@ def test_drain_waits_for_what_another_worker_runs(queue, server, gate):
     other = Queue("jobs", connection=server.connection())
     other.process()(gate.handler)
     gate.holds(1)
-    queue.handler()(print)
+    queue.handler()(gate.handler)
     with pytest.raises(TimeoutError, match="ready or running"):
         queue.drain(0.2)
     gate.open()

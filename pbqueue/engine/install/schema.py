@@ -100,7 +100,7 @@ _STORED = [
             *_fields("text", "failed_reason", max=100_000),
             *_fields("number", "attempts stalls"),
             *_fields("bool", "keep"),
-            *_fields("text", "errors result parents meta_json changed_by", max=_LONG),
+            *_fields("text", "errors result parents meta_json bound_record", max=_LONG),
             *_fields("text", "unique_key group_name owner tenant_name spawned_by parked_on run_by"),
             *_fields("number", "waits_for line_place payload_version rate_cost"),
             *_fields("date", "scheduled_for run_started run_ended"),

@@ -26,6 +26,7 @@ Setup = dict[tuple[str, str, str], Any]
 
 def export(session: Session, dir: Path) -> Steps[Path]:
     """The engine's migration is written too, if it is missing. Returns the latest file."""
+    yield from _refuse_broken_bindings(session)
     items = sorted((yield from calls.query(session, "setup")), key=lambda item: item[:3])
     batch = (yield from session.fetch("GET", "/api/settings"))["batch"]["enabled"]
     engine = migration_file.write_engine(dir, enable_batch=batch)
@@ -35,6 +36,18 @@ def export(session: Session, dir: Path) -> Steps[Path]:
         return last or engine
     note = f"{_NOTE}{json.dumps(items)}\n"
     return migration_file.write(dir, _NAME, _changes(old, new), _changes(new, old), note=note)
+
+
+def _refuse_broken_bindings(session: Session) -> Steps[None]:
+    """The migration of one would keep a server from starting."""
+    for bound in (yield from calls.query(session, "bindings"))["bindings"]:
+        named = filter(None, [*bound["spec"]["changed"], bound["spec"]["owner"]])
+        for field in named if bound["name"] else ():
+            if field.lower() not in bound["fields"]:
+                raise SettingsError(
+                    f"{bound['name']} has no field {field!r} now, which its binding to "
+                    f"{bound['queue']} names. Bind it again first."
+                )
 
 
 def _keyed(items: list[list[Any]]) -> Setup:

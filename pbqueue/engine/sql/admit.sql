@@ -27,8 +27,8 @@ CREATE VERB admit ON queue_commands (
   after TEXT = '[]', meta TEXT = '', version NUMBER = 0,
   tick NUMBER = NULL,  -- the tick of a schedule that makes it
   record TEXT = '',    -- the bound record whose change makes it,
-  since TEXT = NULL,   -- when that was,
-  changed_by TEXT = '', -- and the jobs that made it
+  since TEXT = NULL,   -- and when that was
+  bound_record TEXT = '',
   call TEXT = ''       -- the command that wants to hear of a key's holder
 ) BEGIN
   -- With no worker up, the key may still be held by a task that will never run.
@@ -44,13 +44,13 @@ CREATE VERB admit ON queue_commands (
 
   INSERT INTO queue_tasks (
     id, queue, task, state, due, waits_for, line_place, priority, keep, expires, scheduled_for,
-    unique_key, group_name, parents, owner, changed_by, meta_json, payload_version, created, updated
+    unique_key, group_name, parents, owner, bound_record, meta_json, payload_version, created, updated
   )
   SELECT :task, :queue, $exact(:payload),
     CASE WHEN waits_for > 0 THEN 'blocked' WHEN $is_behind_in_group(:task) THEN 'waiting' ELSE $runnable(due) END,
     due, waits_for, $back_of_line(:queue), :priority, :keep,
     coalesce($date(:expires_at), $after(:expires), ''), coalesce($date(:tick), ''),
-    :key, :group, iif(:after = '[]', '', :after), :owner, :changed_by, :meta, :version, coalesce(:since, $now), $now
+    :key, :group, iif(:after = '[]', '', :after), :owner, :bound_record, :meta, :version, coalesce(:since, $now), $now
   FROM (
     SELECT max($date(:run_at), iif(:delay > 0, $after(:delay), coalesce(min(:since, $now), $now))) AS due,
       count(*) AS waits_for

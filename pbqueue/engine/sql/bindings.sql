@@ -23,7 +23,7 @@ CREATE VERB admit_change ON queue_commands (change NUMBER, task TEXT, hold NUMBE
 
   CALL admit (
     task => :task, queue => queue, owner => coalesce(owner, ''), record => record, since => created,
-    changed_by => changed_by,
+    bound_record => json_array(collection, record, json(iif(changed_by = '', '[]', changed_by))) || '',
     payload => json_object(
       'collection', coalesce((SELECT name FROM _collections WHERE id = inbox.collection), collection),
       'id', record,
@@ -48,7 +48,7 @@ CREATE QUERY skip_own_changes (report, collection, record, queues) BEGIN
       SELECT json_extract(reply, '$.last_change') FROM queue_reports WHERE id = :report
     ), 0))
   )
-  WHERE action = 'update' AND record = :record AND collection = (SELECT id FROM _collections WHERE name = :collection);
+  WHERE action = 'update' AND record = :record AND collection = (SELECT id FROM _collections WHERE :collection IN (id, name));
 END;
 
 CREATE VERB skip_own_change ON queue_queries (change NUMBER, queues TEXT, job_queue TEXT) BEGIN
@@ -61,12 +61,15 @@ CREATE VERB skip_own_change ON queue_queries (change NUMBER, queues TEXT, job_qu
   UPDATE _queue_inbox SET changed_by = :queues WHERE id = :change;
 END;
 
--- Null if there is no such collection.
-CREATE QUERY id_pattern (collection) BEGIN
-  $answer(json_quote((
-    SELECT json_extract(field.value, '$.autogeneratePattern') FROM _collections live, json_each(live.fields) field
-    WHERE lower(:collection) IN (lower(live.name), lower(live.id)) AND json_extract(field.value, '$.name') = 'id'
-  )));
+-- By the names and the ids of the collections whose records have ids of their own kind.
+CREATE MACRO id_patterns AS json((
+  SELECT json_group_object(lower(alias.value), json_extract(field.value, '$.autogeneratePattern'))
+  FROM _collections live, json_each(live.fields) field, json_each(json_array(live.name, live.id)) alias
+  WHERE json_extract(field.value, '$.name') = 'id' AND json_extract(field.value, '$.autogeneratePattern') != '[a-z0-9]{15}'
+));
+
+CREATE QUERY id_patterns () BEGIN
+  $answer($id_patterns);
 END;
 
 -- Does nothing. Its realtime event tells workers that the bindings have changed.

@@ -50,7 +50,7 @@ END;
 
 -- The counts and settings of up to 250 queues. `changes` and `due` count the tasks that only
 -- wait for upkeep to make them ready: changes to bound records, and delays that have passed.
-CREATE QUERY queues (names) BEGIN
+CREATE QUERY queues (names, worker = '') BEGIN
   $answer(json_object(
     'clock', $clock,
     'has_backlog', $has_backlog,
@@ -75,6 +75,9 @@ CREATE QUERY queues (names) BEGIN
           $oldest_ready(item.value),
           coalesce($clock - $epoch($first_due(item.value, 'scheduled')), 0),
           coalesce($clock - $epoch((SELECT created FROM _queue_inbox WHERE queue = item.value ORDER BY id LIMIT 1)), 0)
+        ),
+        'tick_is_due', (
+          SELECT next_at <= $clock FROM _queue_schedules WHERE queue = item.value AND $is_for(:worker) ORDER BY next_at LIMIT 1
         ),
         'least_version', $least_ready(payload_version, item.value, true),
         'paused_until', $paused_until(item.value),

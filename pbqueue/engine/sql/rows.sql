@@ -11,7 +11,7 @@ CREATE TRIGGER task_posted AFTER INSERT ON queue_tasks WHEN NEW.posted != '' BEG
     line_place = $back_of_line(NEW.queue),
     group_name = '', parents = '', owner = '', errors = '', attempts = 0, stalls = 0,
     payload_version = 0, rate_cost = 0, tenant_name = '', meta_json = '', spawned_by = '', parked_on = '',
-    changed_by = '', run_by = '', run_started = '', run_ended = failed
+    bound_record = '', run_by = '', run_started = '', run_ended = failed
   WHERE id = NEW.id;
 
   $count_new_task(NEW.id);
@@ -25,6 +25,12 @@ CREATE MACRO owned_fields (row) AS (
 -- The engine never sets `queue`, and PocketBase sets every column, perhaps from a stale read.
 CREATE TRIGGER task_edited BEFORE UPDATE OF queue ON queue_tasks WHEN $owned_fields(NEW) != $owned_fields(OLD) BEGIN
   SELECT RAISE(ABORT, 'pbqueue owns this field');
+END;
+
+-- A client that saves a task as it has read it loses the tabs which mark unset fields.
+CREATE TRIGGER task_rewritten AFTER UPDATE OF queue ON queue_tasks
+WHEN instr(OLD.task, char(9)) AND json_valid(OLD.task) AND json_valid(NEW.task) AND json(NEW.task) = json(OLD.task) BEGIN
+  UPDATE queue_tasks SET task = OLD.task WHERE id = NEW.id;
 END;
 
 CREATE TRIGGER task_postponed AFTER UPDATE OF queue ON queue_tasks WHEN NEW.state = 'ready' AND NEW.due > $now BEGIN

@@ -6,6 +6,8 @@ CREATE MACRO declarations AS FROM _queue_declarations WHERE queue = _queue_sched
 CREATE MACRO is_for (worker) AS (SELECT max(worker IN ('', :worker)) $declarations) IS NOT 0;
 CREATE MACRO stopped_at AS (SELECT max(coalesce(stopped, $never)) $declarations);
 
+CREATE MACRO no_tick_yet AS -1;
+
 -- `worker` is '' for `save_schedules`. It no longer declares those in `withdrawn`.
 CREATE COMMAND save_schedules (schedules, worker = '', withdrawn = '[]') BEGIN
   CALL save_schedule (queue => NEW.queue, worker => :worker, **item.value) FROM $each(:schedules) item;
@@ -21,11 +23,12 @@ CREATE VERB save_schedule ON queue_commands (
   INSERT INTO _queue_schedules (queue, name, timing, next_at, options, payload)
   VALUES (:queue, :name, :timing, :next_at, :options, :payload)
   ON CONFLICT DO UPDATE SET
-    next_at = iif(timing = excluded.timing, next_at, excluded.next_at),
+    next_at = iif(timing = excluded.timing AND next_at != $no_tick_yet, next_at, excluded.next_at),
     timing = excluded.timing, options = excluded.options, payload = excluded.payload;
 
   DELETE FROM _queue_declarations WHERE queue = :queue AND name = :name AND worker != '' AND worker NOT IN $live_workers;
-  REPLACE INTO _queue_declarations (queue, name, worker) VALUES (:queue, :name, :worker);
+  REPLACE INTO _queue_declarations (queue, name, worker, timing, options, payload)
+  VALUES (:queue, :name, :worker, :timing, :options, :payload);
 END;
 
 -- A stopped schedule is no longer listed. It stays for a day, so a worker that returns misses no tick.
@@ -37,6 +40,12 @@ CREATE VERB stop_schedules ON queue_commands () BEGIN
       SELECT key FROM _queue_workers known, json_each(info, '$.queues') WHERE known.id IN $live_workers
     )
   );
+
+  -- After a rollback, the definition of a worker that still runs is back. It sets the next tick.
+  UPDATE _queue_schedules SET (next_at, timing, options, payload) = (
+    SELECT iif(timing = _queue_schedules.timing, next_at, $no_tick_yet), timing, options, payload
+    $declarations AND stopped IS NULL ORDER BY rowid DESC LIMIT 1
+  ) WHERE (queue, name) IN (SELECT queue, name FROM _queue_declarations WHERE stopped = $clock) AND $stopped_at = $never;
 END;
 
 CREATE VERB sweep_schedules ON queue_commands () BEGIN

@@ -6,9 +6,10 @@ CREATE MACRO name_of (collection) AS (SELECT name FROM _collections WHERE id = :
 CREATE QUERY setup () BEGIN
   $answer((
     SELECT json_group_array(json(item)) FROM (
-      SELECT json_array('limits', queue, '', json_object(
-        'max_running', max_running, 'rate', rate, 'refill', refill, 'burst', burst
-      )) AS item FROM _queue_settings WHERE coalesce(max_running, rate) NOT NULL
+      SELECT json_array('limit', queue, 'max_running', json_array(max_running)) AS item FROM _queue_settings WHERE max_running NOT NULL
+
+      UNION ALL
+      SELECT json_array('limit', queue, 'rate', json_array(rate, refill, burst)) FROM _queue_settings WHERE rate NOT NULL
 
       UNION ALL
       SELECT json_array('users', queue, '', json_object('collection', $name_of(user_collection), 'cap', user_cap))

@@ -27,6 +27,7 @@ CREATE COMMAND register (worker, info, queues) BEGIN
         GROUP BY 1
       )
     )),
+    'id_patterns', $id_patterns,
     'bound', json((
       SELECT json_group_array(DISTINCT collection) FROM _queue_bindings
       WHERE queue IN (SELECT key FROM json_each(:queues))

@@ -38,6 +38,7 @@ from pbqueue.worker.supervisor.recycling import Recycler
 from pbqueue.worker.unstored import warn_of_unstored_schedules
 from pbqueue.worker.worker import Worker
 
+LINGERING = 1.0
 STUCK_AFTER = 5.0
 """How long past its timeout a handler gets to return, unless the grace is shorter."""
 
@@ -46,7 +47,9 @@ class Interrupted(BaseException):
     """A stop came before the start was complete."""
 
 
-def main(pipe: Pipe, plan: Plan, tag: str, tokens: dict[tuple[str, str], str]) -> None:
+def main(
+    pipe: Pipe, plan: Plan, tag: str, tokens: dict[tuple[str, str], str], skipped: set[str]
+) -> None:
     logs.configure(plan)
     process_tag.get()[0] = os.environ[PROCESS_TAG] = tag
     os.environ.pop(WORKER_PID, None)
@@ -57,11 +60,12 @@ def main(pipe: Pipe, plan: Plan, tag: str, tokens: dict[tuple[str, str], str]) -
     sys.dont_write_bytecode |= plan.reload
     if isinstance(sys.stdout, io.TextIOWrapper):  # a process that is killed flushes nothing
         sys.stdout.reconfigure(line_buffering=True)
-    Child(pipe, plan).live()
+    Child(pipe, plan, skipped).live()
 
 
 class Child:
-    def __init__(self, pipe: Pipe, plan: Plan) -> None:
+    def __init__(self, pipe: Pipe, plan: Plan, skipped: set[str]) -> None:
+        self._skipped = skipped
         self._pipe = pipe
         self._plan = plan
         self._pid = os.getpid()
@@ -74,6 +78,7 @@ class Child:
         self._stuck = False
         self._recycler = Recycler(plan, self._recycle)
         self._recycled = ""
+        self._lingers_from = math.inf
 
     # The main thread.
 
@@ -105,6 +110,7 @@ class Child:
     def _work(self) -> None:
         plan = self._plan
         queues, concurrency = load([Target.parse(text) for text in plan.targets])
+        queues = [one for one in queues if one.name not in self._skipped] or queues
         worker = Worker(*queues, concurrency=plan.concurrency or concurrency)
         with user_code():
             run(
@@ -145,6 +151,7 @@ class Child:
     def _recycle(self, reason: str) -> None:
         """The running tasks take as long as they need."""
         self._recycled = self._recycled or reason
+        self._lingers_from = min(self._lingers_from, time.monotonic() + LINGERING)
         self._stop_within(CENTURY)
         for executor in self._executors:
             executor.buffer.stop(CENTURY)
@@ -158,11 +165,18 @@ class Child:
         with contextlib.suppress(EOFError, OSError):
             while not (self._stuck and all(one.buffer.closed.done() for one in self._executors)):
                 if self._pipe.poll(BEAT_GAP):
-                    self._stop_within(self._pipe.recv())
+                    if (grace := self._pipe.recv()) is None:
+                        self._recycle("it served only some of the queues")
+                    else:
+                        self._stop_within(grace)
                 self._recycler.check_memory()
                 self._steer()
                 self._tell_logins()
-                self._tell(Beat())
+                self._tell(Beat(self._lingers_on()))
+
+    def _lingers_on(self) -> frozenset[str]:
+        executors = self._executors if time.monotonic() > self._lingers_from else []
+        return frozenset(one.buffer.queue.name for one in executors if one.buffer.count)
 
     def _steer(self) -> None:
         executors = self._executors

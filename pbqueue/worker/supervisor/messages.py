@@ -1,4 +1,7 @@
-"""What a child tells its supervisor. The other way goes only a number: stop, with this grace."""
+"""What a child tells its supervisor.
+
+The other way goes only a number, to stop with this grace, or None, to make way for a new child.
+"""
 
 from typing import NamedTuple
 
@@ -23,6 +26,9 @@ class Logins(NamedTuple):
 
 class Beat(NamedTuple):
     """Its interpreter still runs."""
+
+    lingers_on: frozenset[str] = frozenset()
+    """If it has been making way for a while: the queues whose jobs keep it from ending."""
 
 
 class Stuck(NamedTuple):

@@ -26,6 +26,7 @@ class Pool:
         self._plan = plan
         self._targets = [Target.parse(text) for text in plan.targets]
         self._slots = [Slot() for _ in range(plan.processes)]
+        self._queues: set[str] = set()
         self._freeing: list[Process] = []
         self._watcher: Process | None = None
         self._signals = Signals()
@@ -68,7 +69,7 @@ class Pool:
 
     def _goes_on(self) -> bool:
         expects_edits = self._watcher and not self._stopping
-        return bool(expects_edits or any(s.life or s.start_at < math.inf for s in self._slots))
+        return bool(expects_edits or any(s.lives or s.start_at < math.inf for s in self._slots))
 
     def _step(self) -> None:
         self._sleep()
@@ -76,10 +77,15 @@ class Pool:
             self._on_signal(name)
         self._tend_watcher()
         for slot in self._slots:
-            if slot.life and slot.life.tend(self._now):
-                self._bury(slot, slot.life)
+            for life in slot.lives:
+                if life.tend(self._now):
+                    self._bury(slot, life)
+                elif life.ready:
+                    self._queues.update(life.ready.queues)
+            slot.relieve(self._queues, self._now)
             if not slot.life and self._now >= slot.start_at:
-                slot.life, slot.start_at = Life(self._plan, self._now, self._tokens), math.inf
+                slot.life = Life(self._plan, self._now, self._tokens, slot.busy_queues)
+                slot.start_at = math.inf
         self._tend_freeing()
         if os.getpid() == 1:
             reap_orphans([process.pid for process in self._processes()])
@@ -92,7 +98,7 @@ class Pool:
         self._now += min(self._ticked_at - before, 2 * TICK)
 
     def _lives(self) -> list[Life]:
-        return [slot.life for slot in self._slots if slot.life]
+        return [life for slot in self._slots for life in slot.lives]
 
     def _processes(self) -> list[Process]:
         watchers = [self._watcher] if self._watcher else []
@@ -106,7 +112,12 @@ class Pool:
 
     def _bury(self, slot: Slot, life: Life) -> None:
         pid, word, fate = life.process.pid, life.last_word, life.fate()
-        slot.life = None
+        if life is slot.life:
+            slot.life = None
+        else:
+            slot.lingering.remove(life)
+            if slot.life:  # the next serves the queues that are free now
+                slot.life.process.send(None)
         if not word:
             kill_programs(pid, life.tag)
         life.process.close()

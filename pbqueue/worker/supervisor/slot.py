@@ -8,7 +8,7 @@ from pbqueue.wire.settings import Settings
 from pbqueue.worker.claims import RENEWALS_PER_LEASE
 from pbqueue.worker.supervisor import child
 from pbqueue.worker.supervisor.logs import log
-from pbqueue.worker.supervisor.messages import Failed, Finished, Logins, Message, Ready, Stuck
+from pbqueue.worker.supervisor.messages import Beat, Failed, Finished, Logins, Message, Ready, Stuck
 from pbqueue.worker.supervisor.plan import Plan
 from pbqueue.worker.supervisor.processes import Process
 
@@ -21,16 +21,19 @@ LONGEST_STOP = 3.0
 class Life:
     """One child, from its start to its exit. Times are on the pool's clock."""
 
-    def __init__(self, plan: Plan, now: float, tokens: dict[tuple[str, str], str]) -> None:
-        """`tokens` holds the latest that any child has renewed."""
+    def __init__(
+        self, plan: Plan, now: float, tokens: dict[tuple[str, str], str], skipped: set[str]
+    ) -> None:
+        """`tokens` holds the latest that any child has renewed. It leaves out `skipped` queues."""
         self._tokens = tokens
         self.tag = secrets.token_hex(6)
         """The start of its worker ids."""
-        self.process = Process(child.main, plan, self.tag, tokens)
+        self.process = Process(child.main, plan, self.tag, tokens, skipped)
         self.started_at = self._heard_at = self._ran_at = now
         self.ready: Ready | None = None
         self.logins: list[Settings] = []
         self.last_word: Finished | Failed | None = None
+        self.lingers_on: frozenset[str] = frozenset()
         self.told_to_stop = False
         self.killed_for = ""
         self._grace = plan.grace
@@ -59,7 +62,9 @@ class Life:
 
     def _hear(self, message: Message, now: float) -> None:
         self._heard_at = now
-        if isinstance(message, Ready):
+        if isinstance(message, Beat):
+            self.lingers_on = message.lingers_on
+        elif isinstance(message, Ready):
             self.ready = message
             self._end_by += self._grace + AFTERMATH  # if a stop has crossed this message
             log.info("Process %d works on %s", self.process.pid, ", ".join(message.queues))
@@ -113,10 +118,30 @@ class Slot:
 
     def __init__(self) -> None:
         self.life: Life | None = None
+        self.lingering: list[Life] = []
+        """Earlier children that have reached a limit, and still run long jobs."""
         self.start_at = 0.0
         """Infinite when no child is to follow."""
         self.failed_starts = 0
         self._short_lives = 0
+
+    @property
+    def lives(self) -> list[Life]:
+        return [*self.lingering, self.life] if self.life else list(self.lingering)
+
+    @property
+    def busy_queues(self) -> set[str]:
+        return {queue for life in self.lives for queue in life.lingers_on}
+
+    def relieve(self, queues: set[str], now: float) -> None:
+        """A long job must not hold up the other queues, for which it may even be waiting.
+
+        So a new child serves those. It leaves out the busy ones, whose `concurrency` still holds.
+        """
+        life = self.life
+        if life and life.lingers_on and not life.told_to_stop and queues - self.busy_queues:
+            self.lingering.append(life)
+            self.life, self.start_at = None, now
 
     def start_again(self, ended: Life, now: float) -> float:
         """Returns the wait."""

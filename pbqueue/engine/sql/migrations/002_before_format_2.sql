@@ -47,8 +47,11 @@ CREATE TABLE _queue_declarations (
   name TEXT,
   worker TEXT,
   stopped REAL,                    -- since when its queue has been served without that worker
+  timing TEXT,
+  options TEXT,
+  payload TEXT,
   PRIMARY KEY (queue, name, worker)
-) WITHOUT ROWID;
+);
 
 ALTER TABLE _queue_inbox ADD COLUMN tenant TEXT;
 ALTER TABLE _queue_inbox ADD COLUMN changed_by TEXT NOT NULL DEFAULT '';
