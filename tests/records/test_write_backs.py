@@ -165,7 +165,7 @@ def test_only_the_attempt_that_succeeds_changes_anything(queue, record, read):
 def test_a_failed_item_of_a_batch_loses_only_its_own_changes(queue, record, read):
     @queue.handler(batch=3)
     def handle(tasks, jobs):
-        for task, job in zip(tasks, jobs, strict=True):
+        for n, job in zip(tasks, jobs, strict=True):
             job.update_record("uploads", record, {"runs+": n})
         return [Fail("no") if task == 10 else None for task in tasks]
 
