@@ -81,6 +81,12 @@ class TaskExpired(TaskCancelled):
     """The task did not start before its `expires`."""
 
 
+def ending(task_id: str, state: str, reason: str) -> TaskEnded:
+    kind = {"failed": TaskFailed, "expired": TaskExpired}.get(state, TaskCancelled)
+    cause = reason.partition("\n")[0]
+    return kind(f"Task {task_id} {state}: {cause}", task_id, reason)
+
+
 class WaitTimeout(PBQueueError, TimeoutError):
     """A wait ran out of time. The tasks are unaffected."""
 

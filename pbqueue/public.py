@@ -3,7 +3,8 @@
 from pbqueue.client.connection import Connection
 from pbqueue.client.function import TaskFunction, task
 from pbqueue.client.queue import Queue
-from pbqueue.client.ref import TaskRef
+from pbqueue.client.ref import ChildRef, TaskRef
+from pbqueue.client.stream import Stream, Withdrawn
 from pbqueue.client.topic import Topic
 from pbqueue.client.transaction import Transaction
 from pbqueue.errors import (
@@ -13,6 +14,7 @@ from pbqueue.errors import (
     JobTimeout,
     LeaseLost,
     LoginError,
+    Parked,
     PayloadError,
     PBQueueError,
     RecordError,
@@ -43,8 +45,10 @@ from pbqueue.model.values import (
     State,
     Stats,
     Status,
+    Step,
     Task,
     Throughput,
+    Wait,
     WorkerInfo,
 )
 from pbqueue.wire.records import File
@@ -56,6 +60,7 @@ from pbqueue.worker.worker import Worker
 
 __all__ = [
     "AlreadySettled",
+    "ChildRef",
     "Connection",
     "Consumer",
     "Entry",
@@ -72,6 +77,7 @@ __all__ = [
     "LoginError",
     "Middleware",
     "PBQueueError",
+    "Parked",
     "PastError",
     "PayloadError",
     "Push",
@@ -90,6 +96,8 @@ __all__ = [
     "State",
     "Stats",
     "Status",
+    "Step",
+    "Stream",
     "Task",
     "TaskCancelled",
     "TaskEnded",
@@ -103,7 +111,9 @@ __all__ = [
     "Topic",
     "Transaction",
     "UnsupportedServer",
+    "Wait",
     "WaitTimeout",
+    "Withdrawn",
     "Worker",
     "WorkerInfo",
     "add_middleware",

@@ -13,6 +13,7 @@ from pbqueue.admin.rules import opens_to_accounts
 from pbqueue.client.connection import Connection
 from pbqueue.engine import calls
 from pbqueue.engine.install import access, live, schema
+from pbqueue.engine.install.access import ACCOUNT_RULE
 from pbqueue.engine.install.schema import ACCOUNTS, ACCOUNTS_ID
 from pbqueue.engine.install.steps import import_collections
 from pbqueue.errors import InvalidOption, SchemaError
@@ -22,13 +23,14 @@ from pbqueue.wire.server import segment
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
-RULE = f'@request.auth.collectionId = "{ACCOUNTS_ID}"'
 _RECORDS = f"/api/collections/{ACCOUNTS}/records"
 _ACTIONS = ("list", "view", "create", "update", "delete", "manage")
 # Realtime events follow the list rule.
 _GRANTS = {
     **dict.fromkeys((calls.PUSHES, calls.COMMANDS, calls.REPORTS), ("list", "view", "create")),
     **dict.fromkeys((calls.EXCHANGES, calls.QUERIES), ("view", "create")),
+    calls.CHECKPOINTS: ("create",),
+    calls.OUTPUT: ("list", "view", "create"),
     calls.TASKS: ("list", "view", "create"),
     calls.STATUS: ("list", "view", "update"),
     calls.STATS: ("list", "view"),
@@ -127,8 +129,8 @@ def _grant(session: Session) -> Steps[None]:
 def _widened(rule: str | None) -> str:
     """The user's own rule stays in force. It may end in a comment, hence the line break."""
     if rule is None:
-        return RULE
-    return rule if rule == "" or rule.startswith(RULE) else f"{RULE} || ({rule}\n)"
+        return ACCOUNT_RULE
+    return rule if rule == "" or rule.startswith(ACCOUNT_RULE) else f"{ACCOUNT_RULE} || ({rule}\n)"
 
 
 aexposed = awaitable(exposed)

@@ -98,10 +98,10 @@ def push(
 
 
 def _push_one(queue: "Queue", payload: str, options: dict[str, Any]) -> None:
-    from pbqueue.engine.pusher import Pusher
+    from pbqueue.engine.push import push as store
     from pbqueue.wire.drivers import run
 
-    stored = run(queue.connection.session.local(Pusher).push(queue.name, payload, options))
+    stored = run(store(queue.connection.session, queue.name, payload, options))
     say(stored.id)
     if not stored.created:
         say("That unfinished task has the key already, so nothing was stored.", err=True)

@@ -2,16 +2,14 @@
 
 import contextlib
 import itertools
-from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Iterable, Iterator
 from typing import Any, Generic, Protocol, Self, TypeVar
-
-from pydantic import BaseModel
 
 from pbqueue.client.connection import Connection
 from pbqueue.client.ref import TaskRef
-from pbqueue.engine.bulk import BulkPush, Row
+from pbqueue.engine.bulk import BulkPush, NewChunk, Row
 from pbqueue.engine.calls import CALL_BYTES
-from pbqueue.engine.push import PLAIN_ROWS, Options, Stored
+from pbqueue.engine.push import PLAIN_ROWS, Chunk, Options, Stored
 from pbqueue.errors import InvalidOption, PayloadError, PBQueueError, TaskNotKept
 from pbqueue.model import options
 from pbqueue.model.codec import Codec
@@ -36,11 +34,11 @@ class Target(Protocol[R]):
     def ref(self, stored: Stored, checked: Options) -> TaskRef[R]: ...
 
 
-def push_many(queue: Target[R], tasks: object, given: PushOptions) -> Steps[list[TaskRef[R]]]:
-    if isinstance(tasks, str | bytes | Mapping | BaseModel) or not isinstance(tasks, Iterable):
-        wanted = "a list or an iterator, or for apush_many an async one"
-        raise options.invalid("push_many's tasks", type(tasks), wanted)
-    with _pushing(queue, given) as pushing:
+def push_many(
+    queue: Target[R], tasks: Any, given: PushOptions, new_chunk: NewChunk = Chunk
+) -> Steps[list[TaskRef[R]]]:
+    options.many("push_many's tasks", tasks)
+    with _pushing(queue, given, new_chunk) as pushing:
         yield from pushing.store(itertools.starmap(pushing.row, enumerate(tasks)))
     return pushing.refs
 
@@ -60,9 +58,14 @@ async def apush_many(queue: Target[R], tasks: object, given: PushOptions) -> lis
 
 
 @contextlib.contextmanager
-def _pushing(queue: Target[R], given: PushOptions) -> Iterator["_Pushing[R]"]:
+def _pushing(
+    queue: Target[R], given: PushOptions, new_chunk: NewChunk = Chunk
+) -> Iterator["_Pushing[R]"]:
     given = options.reusable(given)
-    with middleware.pushing(queue.name, given) as push, _Pushing(queue, given) as pushing:
+    with (
+        middleware.pushing(queue.name, given) as push,
+        _Pushing(queue, given, new_chunk) as pushing,
+    ):
         yield pushing
         push.ids += [ref.id for ref in pushing.refs] if middleware.around_push else []
 
@@ -70,12 +73,12 @@ def _pushing(queue: Target[R], given: PushOptions) -> Iterator["_Pushing[R]"]:
 class _Pushing(Generic[R]):
     """An error that leaves its block says how far it got."""
 
-    def __init__(self, queue: Target[R], given: PushOptions) -> None:
+    def __init__(self, queue: Target[R], given: PushOptions, new_chunk: NewChunk) -> None:
         self._queue = queue
         self._given = given
         self._common = queue.checked(given)
         self._encode = queue.codec.encode
-        self._push = BulkPush(queue.connection.session, queue.name)
+        self._push = BulkPush(queue.connection.session, queue.name, new_chunk)
         self.refs: list[TaskRef[R]] = []
 
     def row(self, index: int, task: object) -> Row:

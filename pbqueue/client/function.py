@@ -17,11 +17,15 @@ from typing import (
 from pbqueue.client.connection import Connection
 from pbqueue.client.queue import Queue
 from pbqueue.client.ref import TaskRef
+from pbqueue.engine.bulk import NewChunk
+from pbqueue.engine.push import Stored
 from pbqueue.errors import InvalidOption
 from pbqueue.model import annotations, options
 from pbqueue.model.arguments import Arguments, Payload
 from pbqueue.model.codec import Codec
 from pbqueue.model.options import Duration, Entry, PushOptions
+from pbqueue.wire.session import Session
+from pbqueue.wire.steps import Steps
 from pbqueue.worker import lifecycle, registry
 from pbqueue.worker.handler import Handler, HandlerOptions
 from pbqueue.worker.job import Job
@@ -83,6 +87,16 @@ class Pushable(Generic[P, R]):
         **given: Unpack[PushOptions],
     ) -> list[TaskRef[R]]:
         return await self.queue.apush_many(tasks, **self.options_with(given))
+
+    def store_chunks(
+        self, tasks: Iterable[Payload | Entry[Payload]], given: PushOptions, new_chunk: NewChunk
+    ) -> Steps[object]:
+        """For pbqueue's own use."""
+        return self.queue.store_chunks(tasks, self.options_with(given), new_chunk)
+
+    def spawned(self, stored: Stored, session: Session) -> TaskRef[R]:
+        """For pbqueue's own use."""
+        return self.queue.spawned(stored, session)
 
     def options_with(self, given: PushOptions) -> PushOptions:
         """For pbqueue's own use."""

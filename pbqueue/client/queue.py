@@ -14,11 +14,11 @@ from pbqueue.client.listing import Tasks
 from pbqueue.client.ref import TaskRef
 from pbqueue.engine import actions, commands, queues
 from pbqueue.engine.actions import Selection
+from pbqueue.engine.bulk import NewChunk
 from pbqueue.engine.calls import FOR_EVER
 from pbqueue.engine.install import access, bindings
 from pbqueue.engine.install.binding_sql import Binding
-from pbqueue.engine.push import Options, Stored
-from pbqueue.engine.pusher import Pusher
+from pbqueue.engine.push import Options, Stored, push
 from pbqueue.engine.queues import Progress
 from pbqueue.engine.schedules import Schedule
 from pbqueue.errors import InvalidOption
@@ -145,14 +145,13 @@ class Queue(Generic[T, R]):
         """
         if not middleware.around_push:
             return (yield from self._push(task, given))
-        with middleware.pushing(self.name, given) as push:
-            push.ids.append((ref := (yield from self._push(task, given))).id)
+        with middleware.pushing(self.name, given) as pushed:
+            pushed.ids.append((ref := (yield from self._push(task, given))).id)
         return ref
 
     def _push(self, task: T, given: PushOptions) -> Steps[TaskRef[R]]:
         payload, checked = self.codec.encode(task), self.checked(given)
-        pusher = self._session.local(Pusher)
-        return self.ref((yield from pusher.push(self.name, payload, checked)), checked)
+        return self.ref((yield from push(self._session, self.name, payload, checked)), checked)
 
     @blocking
     def push_many(
@@ -188,6 +187,18 @@ class Queue(Generic[T, R]):
         """The reference of a task that was just pushed. For pbqueue's own use."""
         kept = "keep" in checked if stored.created else self.keeps_results or None
         return TaskRef(self, stored.id, kept, stored.created)
+
+    def store_chunks(
+        self, tasks: Iterable[T | Entry[T]], given: PushOptions, new_chunk: NewChunk
+    ) -> Steps[object]:
+        """`push_many`, for a job that spawns. For pbqueue's own use."""
+        return bulk.push_many(self, tasks, given, new_chunk)
+
+    def spawned(self, stored: Stored, session: Session) -> TaskRef[R]:
+        """The reference of a child of a job on this session. For pbqueue's own use."""
+        if self._session is not session and self.connection.url != session.settings.url:
+            raise InvalidOption(f"{self} is on another server, so this job cannot spawn into it.")
+        return self.ref(stored, {"keep": True})
 
     def get(self, task_id: str) -> TaskRef[R]:
         """The reference of a task that was pushed earlier. This does no I/O."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from pbqueue.engine import tasks
 from pbqueue.engine.calls import REPORTS
-from pbqueue.engine.notifications import COMMAND_TOPIC, OUTCOME_TOPIC, PUSH_VERBS
+from pbqueue.engine.notifications import COMMAND_TOPIC, ENDS_NOTHING, OUTCOME_TOPIC
 from pbqueue.errors import ServerError, ServerUnavailable
 from pbqueue.model.values import ENDED, Status
 from pbqueue.wire.drivers import run
@@ -23,7 +23,6 @@ RETRY_GAP = 1.0
 LAST_LOOK = 5.0  # how long a waiter whose time is up gives the server to answer
 LINGER = 10.0
 _TOPICS = COMMAND_TOPIC | OUTCOME_TOPIC
-_ENDS_NOTHING = (*PUSH_VERBS, "pause", "resume", "configure", "register")
 
 
 class Waiter(Future[Status | None]):
@@ -95,7 +94,7 @@ class Watcher:
                 self._unread.update(self._waiters.keys() & record["ended"].split())
             if self._unread:
                 self._woken.set()
-        elif record["verb"] not in _ENDS_NOTHING:
+        elif record["verb"] not in ENDS_NOTHING:
             self.on_subscribed()
 
     def on_subscribed(self) -> None:

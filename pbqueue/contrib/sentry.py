@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,6 +16,8 @@ from pbqueue.errors import Parked, Snooze
 from pbqueue.worker.claims import LOG_LINE
 from pbqueue.worker.job import Job
 from pbqueue.worker.middleware import Middleware, Push, add_middleware
+
+_in_job = ContextVar("pbqueue_sentry", default=False)
 
 
 class PBQueueIntegration(Integration):
@@ -77,6 +80,7 @@ class _SentryMiddleware(Middleware):
         with sentry_sdk.isolation_scope() as scope:
             scope.clear_breadcrumbs()
             scope.set_user(None)
+            _in_job.set(True)
             sentry_sdk.continue_trace(dict(job.meta))
             with sentry_sdk.start_span(name=job.queue, attributes=attributes, parent_span=None):
                 try:
@@ -94,4 +98,8 @@ class _SentryMiddleware(Middleware):
             event["contexts"] = {
                 "pbqueue": {"queue": job.queue, "id": job.id, "attempt": job.attempt}
             }
-            sentry_sdk.capture_event(event, hint=hint)
+            with sentry_sdk.isolation_scope() as scope:
+                if not _in_job.get():  # it failed before its handler was called
+                    scope.clear_breadcrumbs()
+                    scope.set_user(None)
+                sentry_sdk.capture_event(event, hint=hint)

@@ -1,7 +1,7 @@
 """Cancelling, retrying and purging tasks. Actions on many go a page at a time."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from pbqueue.engine.queues import Progress
 from pbqueue.errors import InvalidOption
 from pbqueue.model import options
 from pbqueue.model.text import type_and_message
-from pbqueue.model.values import State
+from pbqueue.model.values import ENDED, State
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
@@ -20,9 +20,26 @@ def cancel(session: Session, queue: str, ids: list[str]) -> Steps[int]:
     return commands.run(session, "cancel", queue, {"ids": ids})
 
 
-def retry(session: Session, queue: str, ids: list[str], spread: float = 0) -> Steps[int]:
+def retry(
+    session: Session,
+    queue: str,
+    ids: list[str],
+    spread: float = 0,
+    states: Sequence[State] = ("failed",),
+) -> Steps[int]:
     delays = {task_id: round(random.uniform(0, spread), 3) for task_id in ids}
-    return commands.run(session, "retry", queue, {"delays": delays})
+    return commands.run(session, "retry", queue, {"delays": delays, "states": states})
+
+
+def retry_from(session: Session, queue: str, task_id: str, step: str) -> Steps[int]:
+    """Of a task that has ended in any way. Its dropped children are gone before it starts."""
+    params = {"task": task_id, "name": options.name("from_step", step)}
+    if not (yield from commands.run(session, "rewind", queue, params)):
+        (shown,) = yield from tasks.show(session, [task_id])
+        if shown and shown.status.state in ENDED:
+            raise InvalidOption(f"Task {task_id} has no step {step!r}. `pbqueue show` lists them.")
+        return 0
+    return (yield from retry(session, queue, [task_id], states=ENDED))
 
 
 def _purge(session: Session, queue: str, ids: list[str], state: State) -> Steps[int]:

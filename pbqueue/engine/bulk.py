@@ -11,10 +11,13 @@ from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
 Row = tuple[str, Options]
+NewChunk = Callable[[str, int], Chunk]
+"""From the queue and the most bytes."""
 
 
 class BulkPush:
-    def __init__(self, session: Session, queue: str) -> None:
+    def __init__(self, session: Session, queue: str, new_chunk: NewChunk = Chunk) -> None:
+        self._new_chunk = new_chunk
         self._session = session
         self._queue = queue
         self._most_bytes = CALL_BYTES
@@ -50,11 +53,11 @@ class BulkPush:
                 count(chunk, stored)
 
     def _chunked(self, rows: Iterable[Row]) -> Iterator[Chunk]:
-        chunk = Chunk(self._queue, self._most_bytes)
+        chunk = self._new_chunk(self._queue, self._most_bytes)
         for payload, given in rows:
             if not chunk.add(payload, given):
                 yield chunk
-                chunk = Chunk(self._queue, self._most_bytes)
+                chunk = self._new_chunk(self._queue, self._most_bytes)
                 chunk.add(payload, given)
         if chunk.payloads:
             yield chunk

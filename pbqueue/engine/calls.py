@@ -25,6 +25,8 @@ PUSHES = "queue_pushes"
 EXCHANGES = "queue_exchanges"
 REPORTS = "queue_reports"
 COMMANDS = "queue_commands"
+CHECKPOINTS = "queue_checkpoints"
+OUTPUT = "queue_output"
 QUERIES = "queue_queries"
 
 CALL_BYTES = 950_000  # by `wire_size`, which passes a proxy's usual 1 MB
@@ -45,7 +47,11 @@ def prepare(verb: str, queue: str = "", params: Params | None = None, **fields: 
     definition = source.entry_points()[verb]
     definition.check_arguments(set(params or ()))
     own = {"engine": VERSION, "verb": verb, "queue": queue, "params": dump(params or {})}
-    return Call(definition.collection, own | fields, replies=definition.collection != PUSHES)
+    return Call(
+        definition.collection,
+        own | fields,
+        replies=definition.collection not in (PUSHES, CHECKPOINTS),
+    )
 
 
 def make(session: Session, call: Call, on_sent: Callable[[], object] | None = None) -> Steps[str]:

@@ -44,6 +44,8 @@ class Details(NamedTuple):
     attempts: int = 0
     stalls: int = 0
     keep: bool = False
+    durable: int = 0
+    """See steps.sql."""
     group: str = ""
     owner: str = ""
     parents: str = ""

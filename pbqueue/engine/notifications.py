@@ -15,6 +15,8 @@ from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
 ALL_QUEUES = ""
+RENEW_NOW = "\\"
+"""No queue has this name. Waking it has workers renew their leases, and so hear of cancels."""
 MOST_NAMED = 3  # to wake more queues than this, one push wakes all
 
 PUSH_TOPICS = {PUSHES: "queue", TASKS: "queue", STATUS: "queue"}
@@ -22,8 +24,12 @@ PUSH_TOPICS = {PUSHES: "queue", TASKS: "queue", STATUS: "queue"}
 COMMAND_TOPIC = {COMMANDS: "verb,queue"}
 OUTCOME_TOPIC = {REPORTS: "ended"}
 
-PUSH_VERBS = ("push_each", "publish", "advance_schedules")
-ROUTINE_VERBS = ("upkeep", "register", "sweep", "leave")
+ENDS_NOTHING = (
+    *("push_each", "publish", "advance_schedules", "pause", "resume", "configure", "register"),
+    *("send", "receive", "join"),
+)
+"""Commands whose events are of no interest to one who waits for a task to end."""
+ROUTINE_VERBS = ("upkeep", "register", "sweep", "leave", "receive", "join")
 """Commands whose events workers ignore. Their replies name the queues to wake."""
 
 
@@ -48,7 +54,9 @@ def wake_call(queue: str) -> Call:
 
 
 def wake_queues(session: Session, queues: Collection[str]) -> Steps[None]:
-    for queue in queues if len(queues) <= MOST_NAMED else [ALL_QUEUES]:
+    if len(queues) > MOST_NAMED:
+        queues = [ALL_QUEUES, RENEW_NOW] if RENEW_NOW in queues else [ALL_QUEUES]
+    for queue in queues:
         yield from calls.make(session, wake_call(queue))
 
 

@@ -1,12 +1,14 @@
 """Storing tasks in one call."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pbqueue.engine import calls, commands
 from pbqueue.engine.calls import CALL_BYTES, wire_size
+from pbqueue.engine.group_commit import GroupCommit
 from pbqueue.engine.install import access
-from pbqueue.errors import TaskNotFound
+from pbqueue.errors import RequestTooLarge, TaskNotFound
 from pbqueue.model import options
 from pbqueue.wire.calls import Call, Refused
 from pbqueue.wire.ids import new_id, run_of
@@ -40,6 +42,8 @@ class Chunk:
         self._plain = True
         self._call: Call | None = None
         self._first_id = ""
+        self.spawn: dict[str, Any] | None = None
+        """The arguments of `note_spawn` in children.sql, if a job spawns the tasks."""
 
     def add(self, payload: str, given: Options) -> bool:
         """Take the task if it fits. An empty chunk takes any."""
@@ -68,6 +72,11 @@ class Chunk:
         self._first_id = self._first_id or new_id()
         return run_of(self._first_id, place + 1)[place]
 
+    def own_ids(self) -> list[str]:
+        """Once it is stored: those of its tasks, whether or not they met their keys."""
+        assert self._call
+        return run_of(self._call.id, len(self.payloads))
+
     def call(self, *, in_batch: bool = False) -> Call:
         call = self._prepared(in_batch)
         call.id = self._first_id or call.id
@@ -81,6 +90,7 @@ class Chunk:
             "tasks": [{"payload": payload, **given} for payload, given in pairs],
             "parents": list({one: 0 for given in self.options for one in given.get("after", ())}),
             "in_batch": in_batch,
+            "spawn": self.spawn,
         }
         return calls.prepare("push_each", self.queue, params)
 
@@ -122,3 +132,13 @@ class Chunk:
         yield from commands.follow_through(session, own)
         holders = reply.value["holders"]
         return [Stored(holders.get(one, one), one not in holders) for one in ids]
+
+
+def push(session: Session, queue: str, payload: str, given: Options) -> Steps[Stored]:
+    """A lone push, which shares its call with others of the same moment."""
+    if "after" not in given:  # a bad parent would fail the others too
+        with contextlib.suppress(RequestTooLarge):  # alone, it may fit
+            sharing = session.local(GroupCommit)
+            return (yield from sharing.submit(queue, lambda: Chunk(queue), payload, given))
+    (alone := Chunk(queue)).add(payload, given)
+    return (yield from alone.store(session))[0]

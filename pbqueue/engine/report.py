@@ -31,6 +31,7 @@ class Outcome(TypedDict, total=False):
     error_type: str
     public: str
     result: str
+    parked_on: str
 
 
 class Note(TypedDict, total=False):

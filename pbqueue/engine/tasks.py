@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pbqueue.engine import calls, commands
 from pbqueue.engine.calls import FOR_EVER
 from pbqueue.model import options
-from pbqueue.model.values import STATES, PastError, State, Status, moment
+from pbqueue.model.values import STATES, PastError, State, Status, Wait, moment
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
@@ -82,6 +82,11 @@ def _status(row: dict[str, Any], now: datetime) -> Status:
         version=int(row["version"]),
         started=_date(started),
         ended=_date(row["run_ended"]),
+        spawned_by=row["spawned_by"] or None,
+        waits_for=tuple(
+            Wait(kind, name, until and moment(until))
+            for kind, name, until in json.loads(row["parked_on"] or "[]")
+        ),
     )
 
 

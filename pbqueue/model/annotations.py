@@ -7,7 +7,7 @@ import itertools
 import re
 import sys
 import typing
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -64,7 +64,9 @@ def returned(function: Function, default: Any = Any) -> Any:
     if annotation is inspect.Signature.empty:
         return default
     kind = resolved(annotation, function)
-    return typing.get_args(kind)[-1] if typing.get_origin(kind) in (Awaitable, Coroutine) else kind
+    is_driven = typing.get_origin(kind) is Generator and hasattr(function, "__wrapped__")
+    is_awaited = typing.get_origin(kind) in (Awaitable, Coroutine)
+    return typing.get_args(kind)[-1] if is_awaited or is_driven else kind
 
 
 @contextlib.contextmanager

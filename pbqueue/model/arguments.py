@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NotRequired
 
 from pydantic import ConfigDict, with_config
+from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
 from pbqueue.errors import InvalidOption, PayloadError
@@ -35,6 +36,17 @@ class Arguments:
                     f"{self._name} cannot take `{one}`: a task's arguments are stored by name. "
                     "Take a list or a dict."
                 )
+            if isinstance(one.default, FieldInfo):
+                raise InvalidOption(
+                    f"{self._name} cannot have a Field as the default of `{one.name}`, since a "
+                    "plain call would get that. Write Annotated[int, Field(...)] = 3."
+                )
+        home = getattr(function, "__qualname__", "").rpartition(".")[0]
+        is_in_class = home and not home.endswith("<locals>")
+        if is_in_class and parameters and parameters[0].name in ("self", "cls"):
+            raise InvalidOption(
+                f"{self._name} is a method, and no worker has its object. Use a function."
+            )
         self._first = parameters.pop(0) if any(wanted) else None
         self._parameters = parameters
         self._by_place = [one.name for one in parameters if one.kind is not one.KEYWORD_ONLY]

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import from_json
+from typing_extensions import is_typeddict
 
 from pbqueue.errors import PayloadError
 from pbqueue.model import adapters, unset
@@ -43,6 +44,7 @@ class Codec(Generic[T]):
         self._trusts_equality = not (
             self._has_optional_fields or adapters.has_loose_equality(adapter)
         )
+        self._has_named_keys = is_typeddict(kind)
         self._may_drop_keys = adapters.may_drop_keys(adapter)
         self.classes = adapters.classes(adapter)
 
@@ -94,8 +96,9 @@ class Codec(Generic[T]):
 
     def _first_change(self, sent: T, read: T, text: str) -> Change | None:
         """A resource is no loss if each reading makes it anew."""
-        for change in changes(sent, read):
-            if not (change.is_resource and change in changes(read, self.decode(text))):
+        named = self._has_named_keys
+        for change in changes(sent, read, named=named):
+            if not (change.is_resource and change in changes(read, self.decode(text), named=named)):
                 return change
         return None
 
@@ -133,6 +136,17 @@ class _Untyped(Codec[Any]):
         except (ValueError, RecursionError) as error:
             raise _not_json(what, error) from None
         self.decode(text, what)
+        return text
+
+
+class Loose(Codec[Any]):
+    """For the result of a step with no annotation. Its first run gets it as plain JSON too."""
+
+    def __init__(self) -> None:
+        super().__init__(Any)
+
+    def encode(self, value: Any, what: str = "task") -> str:
+        self.decode(text := self._write(value, what), what)
         return text
 
 
@@ -184,9 +198,16 @@ def _not_json(what: str, error: Exception) -> PayloadError:
 
 
 @functools.lru_cache(maxsize=256)
-def _cached(kind: Any) -> Codec[Any]:
+def _cached(kind: Any, spelling: str) -> Codec[Any]:
     return _Untyped(kind) if kind in (Any, object) else Codec(kind)
 
 
 def codec_for(kind: Any) -> Codec[Any]:
-    return _cached(kind) if isinstance(kind, type) else Codec(kind)
+    """Unions are equal in any order, which matters to pydantic, so their spelling counts too."""
+    if isinstance(kind, type):
+        return _cached(kind, "")
+    try:
+        hash(kind)
+    except TypeError:
+        return Codec(kind)
+    return _cached(kind, repr(kind))

@@ -32,7 +32,10 @@ def equal(sent: Any, read: Any) -> bool:
         return False
 
 
-def changes(sent: Any, read: Any, path: str = "", depth: int = 0) -> Iterator[Change]:
+def changes(
+    sent: Any, read: Any, path: str = "", depth: int = 0, *, named: bool = False
+) -> Iterator[Change]:
+    """With `named`, the keys of the value itself are declared names."""
     if sent is read or (_is_flat(sent) and equal(sent, read)):
         return
     if isinstance(sent, datetime) and isinstance(read, datetime) and _same_moment(sent, read):
@@ -54,7 +57,7 @@ def changes(sent: Any, read: Any, path: str = "", depth: int = 0) -> Iterator[Ch
     else:
         for key, part in before.items():
             # Keys and the items of a set are the user's data, which errors must not quote.
-            step = "*" if isinstance(sent, Mapping | set | frozenset) else key
+            step = "*" if isinstance(sent, Mapping | set | frozenset) and not named else key
             found = changes(part, after[key], f"{path}.{step}", depth + 1)
             if not _is_left_behind(sent, key):
                 yield from found

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Generic, NamedTuple, Protocol, TypedDict, TypeVar, Unpack
 
+from pydantic import BaseModel
 from pydantic_core import to_json
 
 from pbqueue.errors import InvalidOption, TaskNotKept
@@ -34,6 +35,13 @@ def name(what: str, value: object) -> str:
         raise invalid(what, value, f"a string of 1 to {MAX_NAME} characters")
     if _UNFIT_FOR_NAMES.search(value):
         raise invalid(what, value, "free of backslashes and control characters")
+    return value
+
+
+def many(what: str, value: Iterable[T_co]) -> Iterable[T_co]:
+    """Text, a dict and a model are iterable too, and are surely one task."""
+    if isinstance(value, str | bytes | Mapping | BaseModel) or not isinstance(value, Iterable):
+        raise invalid(what, type(value), "a list or an iterator")
     return value
 
 

@@ -40,6 +40,36 @@ class PastError:
 
 
 @dataclass(frozen=True)
+class Step:
+    """A step, sleep, receive or spawn that has ended."""
+
+    name: str
+    kind: str
+    started: datetime
+    ended: datetime
+
+
+@dataclass(frozen=True)
+class Wait:
+    """What a parked task waits for."""
+
+    kind: Literal["sleep", "receive", "join", "retry"]
+    name: str
+    """Of a sleep or a signal. A join has the number of its tasks."""
+    until: datetime | None
+
+
+@dataclass(frozen=True)
+class Signal:
+    """One that was sent to a task, and that it has not received."""
+
+    name: str
+    sent: datetime
+    misfit: str | None
+    """Why the task has set it aside."""
+
+
+@dataclass(frozen=True)
 class Status:
     """Where a task stands."""
 
@@ -75,6 +105,9 @@ class Status:
     started: datetime | None
     """When its latest attempt was claimed."""
     ended: datetime | None
+    spawned_by: str | None
+    waits_for: tuple[Wait, ...]
+    """Empty unless it is parked."""
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,10 @@ def connection(server: "LocalServer | None" = None) -> Iterator["Connection"]:
     from pbqueue.client.connection import default_connection
     from pbqueue.engine.install import live
     from pbqueue.wire.drivers import run
+    from pbqueue.wire.settings import UNDER_TEST
     from pbqueue.worker import consumer, control, lifecycle, registry
 
-    environment = (server or _own_server(os.getpid())).environment
+    environment = (server or _own_server(os.getpid())).environment | {UNDER_TEST: "1"}
     with mock.patch.dict(os.environ, environment), registry.scope():
         made = default_connection()
         run(live.empty(made.session))

@@ -64,6 +64,8 @@ class Writes:
     def __init__(self, new_id: Callable[[str], str]) -> None:
         self._new_id = new_id
         self.items: list[Write] = []
+        self.first_call: Call | None = None
+        """The one whose receipt tells that they were saved, if they may be sent again."""
 
     def create(self, collection: str, data: dict[str, Any]) -> str:
         write = _write("POST", _path(collection, None, _unescaped), data)

@@ -11,6 +11,8 @@ import httpx
 from pbqueue.errors import SettingsError
 
 SUPERUSERS = "_superusers"
+UNDER_TEST = "PBQUEUE_UNDER_TEST"
+"""Set while the environment names a throwaway server of `pbqueue.testing`."""
 SERVED = Path(".pbqueue", "server.json")
 """Where `pbqueue serve` leaves its URL and login, under the folder in which it runs."""
 

@@ -14,6 +14,7 @@ from pbqueue.worker.config import QueueConfig
 from pbqueue.worker.event_loop import Canceller, Loop
 from pbqueue.worker.executor import TIME_SLICE, Executor, current
 from pbqueue.worker.handler import Handler
+from pbqueue.worker.pipeline import close_runs
 from pbqueue.worker.slots import Slots
 
 
@@ -71,6 +72,8 @@ class AsyncExecutor(Executor):
                         raise
                     error = raised
                 canceller.end()
+                if self._pipeline.has_runs(tasks):
+                    error = await self._close_runs(tasks, error)
                 if to_commit := self._finish(tasks, result, error):
                     await self._commit(tasks, to_commit)
                 on_behalf_of.reset(token)
@@ -82,6 +85,12 @@ class AsyncExecutor(Executor):
                     await self._share_the_loop()
         finally:
             self._runner_ended(wake=not (self._canary and self._canary.cancelling()))
+
+    async def _close_runs(self, tasks: Tasks, error: BaseException | None) -> BaseException | None:
+        try:
+            return await arun(close_runs(tasks, error))
+        except asyncio.CancelledError as cancelled:  # the loop is ending
+            return cancelled
 
     async def _share_the_loop(self) -> None:
         """Handlers that never wait still let the loop's other tasks run."""

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from pbqueue.engine.claim import Ack, ClaimReply, Details
 from pbqueue.engine.report import Outcome
@@ -76,6 +76,10 @@ class Claim:
         self.locks = max(0, self.locks - count)
 
 
+class Closing(Protocol):
+    def close(self, *, has_succeeded: bool) -> Steps[None]: ...
+
+
 class ClaimedTask:
     """The class attributes are defaults, which keeps making one cheap."""
 
@@ -95,8 +99,12 @@ class ClaimedTask:
     middleware: "contextlib.ExitStack[bool | None] | None" = None
     context: contextvars.Context | None = None
     """As it was inside the middleware."""
+    run: "Closing | None" = None
+    """Once its handler has used a durable step."""
+    progressed = False
+    """Whether this run has stored a checkpoint."""
     chosen: "Completion | None" = None
-    """The outcome that its job has picked with `ack`, `release` or `fail`."""
+    """The outcome that its job has picked with `ack`, `release` or `fail`, or by parking."""
     awaited: "tuple[Completion, Future[None]] | None" = None
     """An outcome that someone waits for, until it is stored."""
 
@@ -116,6 +124,15 @@ class ClaimedTask:
     @property
     def attempt(self) -> int:
         return self.details.attempts + 1
+
+    @property
+    def counted_attempt(self) -> int:
+        """Those before a new checkpoint do not count."""
+        return 1 if self.progressed else self.attempt
+
+    @property
+    def is_parked(self) -> bool:
+        return bool(self.chosen and "parked_on" in self.chosen.outcome)
 
     @property
     def is_open(self) -> bool:

@@ -21,6 +21,7 @@ from pbqueue.engine.notifications import (
     ALL_QUEUES,
     COMMAND_TOPIC,
     PUSH_TOPICS,
+    RENEW_NOW,
     ROUTINE_VERBS,
     Notifications,
 )
@@ -38,6 +39,7 @@ from pbqueue.worker.claims import Completion
 from pbqueue.worker.completer import Completer
 from pbqueue.worker.config import ClaimOptions, Intervals, QueueConfig
 from pbqueue.worker.fetcher import Consumer, Fetched, Fetcher
+from pbqueue.worker.flusher import Flusher
 from pbqueue.worker.heartbeat import Heartbeat
 from pbqueue.worker.mailbox import Mailbox
 from pbqueue.worker.maintainer import Maintainer
@@ -82,11 +84,13 @@ class ControlLoop:
             worker_id, self._fetcher.queues_named, self._notify, self._maintainer.sweep_now
         )
         self._notifier = Notifier(intervals.stats)
+        self.flusher = Flusher(mailbox)
         self._roles: list[Role] = [
             self.completer,
             self._maintainer,
             self._scheduler,
             self._fetcher,
+            self.flusher,
             self._notifier,
         ]
         self._bound: list[str] = []
@@ -121,6 +125,9 @@ class ControlLoop:
         if self._mailbox.thread:
             self._mailbox.post(partial(self._refresh, queue))
 
+    def pass_on(self, told: Notifications) -> None:
+        self._mailbox.post(partial(self._notify, told))
+
     def schedules_saved(self) -> Future[None]:
         saved = Future[None]()
         self._mailbox.post(partial(self._scheduler.when_saved, saved))
@@ -139,7 +146,9 @@ class ControlLoop:
 
     def on_event(self, collection: str, action: str, record: dict[str, Any]) -> None:
         if collection in PUSH_TOPICS or record.get("verb") == "push_each":
-            if action != "update" and self._fetcher.serves(queue := record["queue"]):
+            if record["queue"] == RENEW_NOW:
+                self._heartbeat.renew_now()
+            elif action != "update" and self._fetcher.serves(queue := record["queue"]):
                 self._mailbox.post(partial(self._fetcher.on_push, queue, time.monotonic()))
         elif collection != COMMANDS:  # a bound collection
             self._mailbox.post(partial(self._maintainer.help_with_backlog, time.monotonic()))
@@ -234,6 +243,8 @@ class ControlLoop:
         """This worker looks at once, and the notifier tells the others."""
         for queue in (*told.wake_queues, *changed):
             self._fetcher.look(queue)
+        if RENEW_NOW in told.wake_queues:
+            self._heartbeat.renew_now()
         self._notifier.wake_queues(told.wake_queues)
         self._notifier.send_statuses(told.status_updates)
         if told.upkeep_due:

@@ -29,9 +29,9 @@ class Canceller:
     def begin(self, tasks: Tasks, timeout: float) -> None:
         self._calling = tasks
         for task in tasks:
-            task.interrupt = self._interrupt
+            task.interrupt = self
             if task.stop:  # it was halted just after it was taken
-                self._interrupt()
+                self()
         if timeout < math.inf:
             self._timer = self._loop.call_later(timeout, _time_out, tasks)
 
@@ -40,7 +40,8 @@ class Canceller:
         if self._timer:
             self._timer.cancel()
 
-    def _interrupt(self) -> None:
+    def __call__(self) -> None:
+        """From any thread."""
         with contextlib.suppress(RuntimeError):  # the loop has ended
             self._loop.call_soon_threadsafe(self._cancel)
 

@@ -3,16 +3,21 @@
 import asyncio
 import contextvars
 import queue
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
+from pbqueue.wire.drivers import arun
 from pbqueue.worker.claims import Tasks
 from pbqueue.worker.config import QueueConfig
 from pbqueue.worker.event_loop import awaited
 from pbqueue.worker.executor import current
 from pbqueue.worker.handler import Handler
+from pbqueue.worker.pipeline import close_runs
 from pbqueue.worker.slots import Slots
 from pbqueue.worker.thread_executor import ThreadExecutor
+
+blocking_on: list[Callable[[Callable[..., Coroutine[Any, Any, Any]]], Callable[..., Any]]] = []
+"""Django puts its `async_to_sync` here, which brings an async handler's queries to this thread."""
 
 
 class Caller:
@@ -58,8 +63,15 @@ class InlineExecutor(ThreadExecutor):
         current.set(self)
         self._handle(tasks)
 
+    def _close_runs(self, tasks: Tasks, error: BaseException | None) -> BaseException | None:
+        """Steps that are still running need the loop."""
+        return self._caller.loop.run_until_complete(arun(close_runs(tasks, error)))
+
     def _await(self, tasks: Tasks, awaitable: Awaitable[Any], timeout: float) -> Any:
-        result, error = self._caller.loop.run_until_complete(awaited(awaitable, tasks, timeout))
+        if blocking_on:
+            result, error = blocking_on[0](awaited)(awaitable, tasks, timeout)
+        else:
+            result, error = self._caller.loop.run_until_complete(awaited(awaitable, tasks, timeout))
         if error is not None:
             raise error
         return result

@@ -26,6 +26,7 @@ from pbqueue.worker.claims import ClaimedTask, Completion
 from pbqueue.worker.completer import Completer
 from pbqueue.worker.control import ControlLoop
 from pbqueue.worker.events import JobEvent
+from pbqueue.worker.workflow.face import DurableJob
 
 T = TypeVar("T", default=Any)
 
@@ -37,11 +38,8 @@ def completer_of(task: ClaimedTask) -> Completer:
     return task.queue.session.local(ControlLoop).completer
 
 
-class Job(Generic[T]):
-    __slots__ = ("_claimed",)
-
-    def __init__(self, claimed: ClaimedTask) -> None:
-        self._claimed = claimed
+class Job(DurableJob, Generic[T]):
+    __slots__ = ()
 
     @property
     def id(self) -> str:
@@ -157,6 +155,8 @@ class Job(Generic[T]):
         claimed = self._claimed
         completion = Completion(claimed, outcome, *told)
         if claimed.claim.options.pulled:
+            if claimed.run:
+                yield from claimed.run.close(has_succeeded=outcome["state"] == "succeeded")
             yield from completer_of(claimed).complete_and_wait(completion)
         elif isinstance(claimed.stop, LeaseLost):
             raise claimed.stop
@@ -231,12 +231,16 @@ class Job(Generic[T]):
         return collection
 
     def _writes(self) -> records.Writes:
-        self._refuse_if_settled()
+        """Inside a step, they are saved with its checkpoint."""
+        if not self._claimed.is_parked:
+            self._refuse_if_settled()
         claimed = self._claimed
-        claimed.writes = claimed.writes or records.Writes(
-            claimed.queue.session.local(RecordIds).new
-        )
-        return claimed.writes
+        holder = (claimed.run and self._run.current_step()) or claimed
+        holder.writes = holder.writes or self._new_writes()
+        return holder.writes
+
+    def _new_writes(self) -> records.Writes:
+        return records.Writes(self._claimed.queue.session.local(RecordIds).new)
 
     atouch = awaitable(touch)
     aack = awaitable(ack)

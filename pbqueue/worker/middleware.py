@@ -34,6 +34,9 @@ class Middleware:
         """It gets the handler's exception, and may replace or swallow it, as any `with` may."""
         return contextlib.nullcontext()
 
+    def on_success(self, job: Job[Any], result: Any) -> None:
+        """Told of each job whose end counts as a success, just before that is stored."""
+
     def on_failure(self, job: Job[Any], error: BaseException, retry_in: float | None) -> None:
         """Told of each failed attempt, whatever its cause. `retry_in` is None for the last."""
 
@@ -42,9 +45,11 @@ _added: list[object] = []
 around_push: list[Callable[[Push], AbstractContextManager[object]]] = []
 around_job: list[Callable[[Job[Any]], AbstractContextManager[object]]] = []
 on_failure: list[Callable[[Job[Any], BaseException, float | None], object]] = []
+on_success: list[Callable[[Job[Any], Any], object]] = []
 _BY_METHOD: dict[str, list[Any]] = {
     "around_push": around_push,
     "around_job": around_job,
+    "on_success": on_success,
     "on_failure": on_failure,
 }
 
@@ -97,6 +102,7 @@ def enter(task: ClaimedTask) -> None:
     task.middleware = contextlib.ExitStack()
     for around in around_job:
         task.middleware.enter_context(around(Job(task)))
+    task.context = contextvars.copy_context()
 
 
 def leave(task: ClaimedTask, error: BaseException | None) -> BaseException | None:
@@ -114,9 +120,10 @@ def leave(task: ClaimedTask, error: BaseException | None) -> BaseException | Non
     return None if swallowed else error
 
 
-def tell_of_failure(task: ClaimedTask, error: BaseException, retry_in: float | None) -> None:
-    for tell in on_failure:
+def tell(listeners: list[Any], task: ClaimedTask, *what: object) -> None:
+    """In the context that the job had inside the middleware."""
+    for listener in listeners:
         try:
-            tell(Job(task), error, retry_in)
+            (task.context or contextvars.Context()).copy().run(listener, Job(task), *what)
         except Exception as fault:
             task.queue.report(fault, "Middleware raised an error")

@@ -9,6 +9,7 @@ from pbqueue.errors import Fail
 from pbqueue.model import options
 from pbqueue.model.text import class_path, describe
 from pbqueue.model.values import State
+from pbqueue.wire.server import dump
 from pbqueue.worker.claims import NO_DETAILS, ClaimedTask
 
 PLAIN_SUCCESS = Outcome(state="succeeded", drop=True)
@@ -30,7 +31,7 @@ def succeeded(task: ClaimedTask, result: Any) -> Outcome:
         return PLAIN_SUCCESS
     queue, details = task.queue, task.details
     kept = queue.keeps_results or bool(details.keep)
-    outcome = Outcome(state="succeeded", attempts=task.attempt, wait=queue.result_ttl)
+    outcome = Outcome(state="succeeded", attempts=task.counted_attempt, wait=queue.result_ttl)
     if kept or details.owner:
         outcome["result"] = queue.result_codec.encode(result, "result")
     if not kept:
@@ -41,7 +42,7 @@ def succeeded(task: ClaimedTask, result: Any) -> Outcome:
 def failed(task: ClaimedTask, error: BaseException, retry_in: float | None = None) -> Outcome:
     summary, reason = describe(error)
     outcome = ended(task, "failed", reason) if retry_in is None else released(retry_in)
-    outcome.update({"attempts": task.attempt, "summary": summary, "reason": reason})
+    outcome.update({"attempts": task.counted_attempt, "summary": summary, "reason": reason})
     outcome["error_type"] = class_path(error)
     if isinstance(error, Fail):
         outcome["public"] = summary
@@ -55,6 +56,16 @@ def released(delay: object, priority: object = None) -> Outcome:
     if priority is not None:
         outcome["priority"] = options.priority(priority)
     return outcome
+
+
+def parked(
+    task: ClaimedTask, waits: list[tuple[str, str, float | None]], seconds: float | None
+) -> Outcome:
+    """`seconds` is how long until the first of the waits ends by itself."""
+    outcome = Outcome(state="blocked", parked_on=dump(waits), started=True)
+    if seconds is not None:
+        outcome.update({"state": "scheduled", "wait": seconds})
+    return outcome | {"attempts": 0, "stalls": 0} if task.progressed else outcome
 
 
 def given_back(task: ClaimedTask) -> Outcome:

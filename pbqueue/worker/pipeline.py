@@ -9,7 +9,7 @@ import time
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-from pbqueue.errors import Fail, JobTimeout, LeaseLost, PayloadError, Snooze, TaskCancelled
+from pbqueue.errors import Fail, JobTimeout, LeaseLost, Parked, PayloadError, Snooze, TaskCancelled
 from pbqueue.model.retry import Retry
 from pbqueue.wire.steps import Steps
 from pbqueue.worker import children, middleware, outcomes
@@ -62,6 +62,10 @@ class Pipeline:
             return handler.call(tasks[0].task, Job(tasks[0]))
         return handler.call(tasks[0].task)
 
+    def has_runs(self, tasks: Tasks) -> bool:
+        """Whether the handler has used durable steps, so that `close_runs` must come next."""
+        return bool(tasks[0].run) or (self._size > 1 and any(task.run for task in tasks))
+
     def finish(self, tasks: Tasks, result: Any, error: BaseException | None) -> list[Completion]:
         """Judge and complete each task. Returns the successes that have records to `commit`."""
         if os.getpid() != tasks[0].claim.pid:
@@ -77,12 +81,10 @@ class Pipeline:
         if not self._handler.batch:
             task = tasks[0]
             return self._finish_one(
-                task, result, middleware.leave(task, error) if task.middleware else error
+                task, result, _leave(task, result, error) if task.middleware else error
             )
         ends = list(zip(tasks, _per_item(len(tasks), result, error), strict=True))
-        errors = {
-            task: middleware.leave(task, end[1]) for task, end in ends[::-1] if task.middleware
-        }
+        errors = {task: _leave(task, *end) for task, end in ends[::-1] if task.middleware}
         return [
             one
             for task, end in ends
@@ -94,9 +96,15 @@ class Pipeline:
     ) -> list[Completion]:
         untouched = task.stop is None and task.chosen is None and task.writes is None
         if error is None and untouched and outcomes.is_plain(task):
+            if middleware.on_success:
+                middleware.tell(middleware.on_success, task, result)
             self._completer.acknowledge(task)
             return []
         completion = self._judge(task, result, error)
+        if completion.outcome["state"] == "succeeded":
+            middleware.tell(middleware.on_success, task, completion.result)
+        elif completion is task.chosen and completion.error:
+            middleware.tell(middleware.on_failure, task, completion.error, None)
         if task.writes and completion.outcome["state"] == "succeeded":
             return [completion]
         self._completer.complete(completion)
@@ -114,7 +122,7 @@ class Pipeline:
                 return Completion(task, outcomes.released(error.delay))
         except BaseException as unfit:  # a result or a delay; another run would end the same way
             return failure(task, unfit, None)
-        if self._is_refused_by_exit(error):
+        if isinstance(error, Parked) or self._is_refused_by_exit(error):  # another of its batch
             return Completion(task, outcomes.given_back(task))
         return failure(task, error, self.retry_in(task, error))
 
@@ -158,6 +166,33 @@ class Pipeline:
             abort(task, fault, self._completer)
 
 
+def _leave(task: ClaimedTask, result: Any, error: BaseException | None) -> BaseException | None:
+    """Middleware also sees the failures that the handler has not raised, but cannot undo those."""
+    unraised = task.chosen.error if task.chosen else None
+    if error is None and not task.chosen:
+        try:
+            outcomes.succeeded(task, result)
+        except Exception as unfit:
+            unraised = unfit
+    left = middleware.leave(task, unraised or error)
+    return error if unraised else left
+
+
+def close_runs(tasks: Tasks, error: BaseException | None) -> Steps[BaseException | None]:
+    """Store what the steps have left. Returns the error with which the handler's call ends."""
+    if os.getpid() != tasks[0].claim.pid:
+        return error
+    if any(task.is_parked for task in tasks):
+        error = Parked()  # also if it was caught, or is in a group
+    for task in tasks:
+        try:
+            if task.run:
+                yield from task.run.close(has_succeeded=error is None and task.stop is None)
+        except Exception as unstored:
+            error, task.chosen = unstored if isinstance(error, Parked | None) else error, None
+    return error
+
+
 def decode(task: ClaimedTask, completer: Completer, retry: Retry | None = None) -> bool:
     """A payload that does not fit fails its attempt. In a deploy, a newer worker may take it."""
     try:
@@ -174,7 +209,7 @@ def decode(task: ClaimedTask, completer: Completer, retry: Retry | None = None) 
 def _retry_in(task: ClaimedTask, error: BaseException, retry: Retry | None) -> float | None:
     if not (retry := task.retry or retry) or isinstance(error, Fail):
         return None
-    return retry.wait(task.attempt, error, random.random())
+    return retry.wait(task.counted_attempt, error, random.random())
 
 
 def failure(task: ClaimedTask, error: BaseException, retry_in: float | None) -> Completion:
@@ -192,7 +227,7 @@ def tell_of_failure(
         task.log(logging.ERROR, f"failed: {summary}", trace)
     else:
         task.log(logging.WARNING, f"retry in {retry_in:.1f} s: {summary}", trace)
-    middleware.tell_of_failure(task, error, retry_in)
+    middleware.tell(middleware.on_failure, task, error, retry_in)
     task.queue.listeners.emit("error", error)
 
 

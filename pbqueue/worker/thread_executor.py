@@ -17,6 +17,7 @@ from pbqueue.worker.config import QueueConfig
 from pbqueue.worker.event_loop import Loop, awaited, background_loop
 from pbqueue.worker.executor import TIME_SLICE, Executor, current
 from pbqueue.worker.handler import Handler
+from pbqueue.worker.pipeline import close_runs
 from pbqueue.worker.slots import Slots
 
 
@@ -85,8 +86,13 @@ class ThreadExecutor(Executor):
                 result = self._await(tasks, result, left)
         except BaseException as raised:
             result, error = None, raised
+        if self._pipeline.has_runs(tasks):
+            error = self._close_runs(tasks, error)
         if to_commit := self._pipeline.finish(tasks, result, error):
             run(self._pipeline.commit(to_commit))
+
+    def _close_runs(self, tasks: Tasks, error: BaseException | None) -> BaseException | None:
+        return run(close_runs(tasks, error))
 
     def _await(self, tasks: Tasks, awaitable: Awaitable[Any], timeout: float) -> Any:
         """A lambda or a decorator has handed on an async function's call. It runs as those do."""

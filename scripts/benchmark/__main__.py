@@ -4,12 +4,13 @@ import argparse
 import logging
 import sys
 
-from benchmark import backlogs, features, latency, released, sharing, versus, wide
+from benchmark import backlogs, features, latency, released, sharing, versus, wide, workflows
 
 SUITES = {
     "versus": versus.run,
     "released": released.run,
     "features": features.run,
+    "workflows": workflows.run,
     "latency": latency.run,
     "sharing": sharing.run,
     "backlogs": backlogs.run,

@@ -23,7 +23,8 @@ TASKS = {
 }
 """
 TASKS = """
-import os
+import asyncio, os
+from asgiref.sync import sync_to_async
 from django.db import connection
 from django.tasks import task
 import pbqueue
@@ -62,6 +63,21 @@ def query():
 @pbqueue.task
 def native(n: int) -> int:
     return n + 1
+
+@task(retry=pbqueue.Retry(delay=0))
+def ends(how):
+    open("calls", "a").write(how + "\\n")
+    if how == "fail":
+        raise pbqueue.Fail("no")
+    return float(how)
+
+@task
+async def hangs():
+    await asyncio.sleep(60)
+
+@pbqueue.task
+async def sees_the_transaction() -> bool:
+    return await sync_to_async(lambda: connection.in_atomic_block)()
 
 def undeclared():
     open("ran", "w").close()
@@ -158,10 +174,11 @@ def test_priority_deferring_retries_keys_and_unknown_results(site):
         deferred = add.using(run_after=timezone.now() + timedelta(hours=1)).enqueue(1)
         add.enqueue(2)
         asyncio.run(add.using(priority=9).aenqueue(3))
-        first, again = flaky.enqueue("k"), flaky.enqueue("k")
+        first, again = flaky.enqueue("k"), flaky.enqueue(name="k")
         backend.drain()
         first.refresh(), deferred.refresh()
-        show([order, first.id == again.id, first.status, first.attempts, deferred.status])
+        is_same = (first.id, first.args) == (again.id, again.args)
+        show([order, is_same, first.status, first.attempts, deferred.status])
         backend.drain(fast_forward=True)
         first = flaky.get_result(first.id)
         show([first.return_value, first.attempts, add.get_result(deferred.id).return_value])
@@ -222,6 +239,7 @@ def test_a_payload_can_name_only_a_declared_task(site, programs):
         ('TASKS["default"]["OPTIONS"] = {"concurency": 2}', "pbqueue.E001"),
         ('TASKS["default"]["OPTIONS"] = {"concurrency": 0}', "pbqueue.E002"),
         ("INSTALLED_APPS.pop(0); import django.tasks", "pbqueue.W001"),
+        ('TASKS["twin"] = TASKS["default"]', "pbqueue.E003"),
         ("", "no issues"),
     ],
 )
@@ -240,3 +258,44 @@ LOGGING = {
     site.run("broken.enqueue()")
     site.manage("pbqueue_worker", "--burst")
     assert any("failed: KeyError" in line for line in programs.lines("site.log"))
+
+
+def test_task_finished_tells_what_is_stored_and_a_receiver_cannot_change_it(site, programs):
+    site.configure('TASKS["default"]["OPTIONS"] = {"timeout": 1}')
+    (statuses,) = site.run("""
+        def hear(task_result, **_):
+            heard[task_result.id] = task_result.status
+            raise KeyError
+
+        heard = {}
+        signals.task_finished.connect(hear)
+        results = [*map(ends.enqueue, ["1", "nan", "fail"]), hangs.enqueue()]
+        backend.drain(30)
+        show([[heard[one.id], backend.get_result(one.id).status] for one in results])
+        """)
+    assert statuses == [["SUCCESSFUL"] * 2, *[["FAILED"] * 2] * 3]
+    assert programs.lines("calls") == ["1", "nan", "fail"]
+
+
+def test_a_test_uses_its_throwaway_server_and_its_own_transaction(site, server):
+    site.configure(f'TASKS["default"]["OPTIONS"] = {{"url": "{server.url}"}}')
+    assert site.run("""
+        import pbqueue.testing
+
+        add.enqueue(1)
+        with pbqueue.testing.connection(), transaction.atomic():
+            ref = sees_the_transaction.push()
+            sees_the_transaction.queue.drain(30, inline=True)
+            backend.drain(30)
+            show(ref.result(0))
+        """) == [True]
+    assert Queue("default").stats().ready == 1
+
+
+def test_the_worker_command_takes_more_modules(site, programs):
+    site.configure('TASKS["default"]["QUEUES"] = []')
+    source = "from django.tasks import task as later\n@later(queue_name='own')\ndef f(): return 1"
+    programs.write("shop/more.py", source)
+    ref = Queue("own").push({"path": "shop.more.f", "args": [], "kwargs": {}}, keep=True)
+    site.manage("pbqueue_worker", "shop.more", "--burst")
+    assert ref.result(0) == 1

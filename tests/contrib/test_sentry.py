@@ -5,8 +5,9 @@ import sentry_sdk
 from sentry_sdk.integrations.logging import LoggingIntegration
 from sentry_sdk.transport import Transport
 
-from pbqueue import Retry, Snooze
+from pbqueue import Queue, Retry, Snooze
 from pbqueue.contrib.sentry import PBQueueIntegration
+from support import until
 
 
 class InMemory(Transport):
@@ -83,3 +84,22 @@ def test_the_spans_are_those_that_the_queues_page_reads(queue, sentry):
     assert got["messaging.message.retry.count"] == 0
     assert 0 < got["messaging.message.receive.latency"] < 60_000
     assert process["is_segment"] and process["status"] == "ok"
+
+
+def test_a_failure_outside_the_handler_has_its_own_jobs_user_or_none(connection, api, sentry):
+    numbers = Queue[int]("numbers")
+
+    @numbers.handler(timeout=0.05)
+    def work(n):
+        sentry_sdk.set_user({"id": "the job's"})
+        until(lambda: sentry.of_type("event"))
+
+    numbers.push(1)
+    api.create("queue_tasks", queue="numbers", task="text")
+    with sentry_sdk.isolation_scope() as scope:
+        scope.set_user({"id": "the starter's"})
+        numbers.drain(30, inline=True)
+    assert [event.get("user") or None for event in sentry.of_type("event")] == [
+        {"id": "the job's"},
+        None,
+    ]

@@ -5,6 +5,7 @@ statement of the engine.
 """
 
 import re
+from collections import Counter
 
 import pytest
 
@@ -18,7 +19,7 @@ SMALL = {
     *("_queue_subscriptions", "_queue_bindings", "bound", "_collections", "sqlite_schema"),
     *("queue_locks", "queue_exchanges", "queue_queries", "_queue_workers", "known", "live"),
     *("asked", "copy", "head", "held", "levels", "shown", "item", "names", "versions"),
-    *("_queue_exchange", "_queue_engine", "_queue_declarations"),
+    *("_queue_exchange", "_queue_engine", "_queue_declarations", "line", "page"),
 }
 # These are read from their first row on, in statements that stop after a few rows.
 FROM_THE_FRONT = {
@@ -54,10 +55,14 @@ def reads_of_big_tables(api):
 
 
 def test_no_statement_scans_a_big_table_whatever_the_statistics_say(own_server, own_api):
-    def after_a_restart():
+    def changes_after_a_restart():
         own_server.stop()
         own_server.start()
-        return reads_of_big_tables(own_api)
+        return [
+            (name, step)
+            for (name, statement), reads in reads_of_big_tables(own_api).items()
+            for step in Counter(reads) - Counter(without_statistics[name, statement])
+        ]
 
     without_statistics = reads_of_big_tables(own_api)
     assert sum(map(len, without_statistics.values())) > 100
@@ -72,7 +77,7 @@ def test_no_statement_scans_a_big_table_whatever_the_statistics_say(own_server, 
     engine.claim()
     own_api.ok("POST", "/crons/__pbDBOptimize__")
     until(lambda: own_api.sql("SELECT 1 FROM sqlite_stat1 WHERE tbl = 'queue_tasks'"))
-    assert after_a_restart() == without_statistics
+    assert changes_after_a_restart() == []
 
     # An empty table gets no statistics, so the worst case is a single row in every table.
     own_api.sql(
@@ -85,11 +90,12 @@ def test_no_statement_scans_a_big_table_whatever_the_statistics_say(own_server, 
         WHERE t.type = 'table' AND t.name GLOB '*queue_*'
         """
     )
-    assert after_a_restart() == without_statistics
+    assert changes_after_a_restart() == []
 
 
 @pytest.mark.parametrize(
-    ("calls", "most"), [("pushes", 1000), ("exchanges", 4700), ("reports", 4400)]
+    ("calls", "most"),
+    [("pushes", 1000), ("exchanges", 4900), ("reports", 4800), ("checkpoints", 350)],
 )
 def test_a_hot_call_stays_within_its_budget(api, calls, most):
     """PocketBase compiles all that a call can reach, which is most of a lone call's cost."""

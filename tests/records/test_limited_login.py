@@ -2,6 +2,7 @@ import pytest
 
 from pbqueue import Connection, File, LoginError, Queue, RecordEvent, Transaction
 from pbqueue.admin import accounts
+from pbqueue.engine.install.access import ACCOUNT_RULE
 from support import Api, until
 
 
@@ -23,7 +24,7 @@ def test_a_limited_worker_is_woken_saves_under_a_rate_limit_and_tells_the_owner(
     limited = Connection(own_server.url, **vars(login))
     fields = [{"name": name, "type": "text"} for name in ("owner", "text")]
     fields.append({"name": "file", "type": "file", "protected": True})
-    rules = dict.fromkeys(("listRule", "viewRule", "createRule", "updateRule"), accounts.RULE)
+    rules = dict.fromkeys(("listRule", "viewRule", "createRule", "updateRule"), ACCOUNT_RULE)
     own_api.ok("POST", "/collections", {"name": "notes", "fields": fields, **rules})
     limit = {"label": "notes:update", "maxRequests": 1, "duration": 1}
     own_api.ok("PATCH", "/settings", {"rateLimits": {"enabled": True, "rules": [limit]}})

@@ -6,6 +6,7 @@ import pytest
 
 from pbqueue import Connection, File, Queue, Transaction
 from pbqueue.admin import accounts
+from pbqueue.engine.install.access import ACCOUNT_RULE
 from support import until
 
 
@@ -45,7 +46,7 @@ def test_jobs_take_turns_under_a_rate_limit_and_none_fails(own_server, own_api):
     connection = own_server.connection()
     connection.import_schema(enable_batch=True)
     login = accounts.create(connection, "worker")
-    own_api.ok("POST", "/collections", {"name": "outs", "createRule": accounts.RULE})
+    own_api.ok("POST", "/collections", {"name": "outs", "createRule": ACCOUNT_RULE})
     rule = {"label": "outs:create", "maxRequests": 7, "duration": 1}
     own_api.ok("PATCH", "/settings", {"rateLimits": {"enabled": True, "rules": [rule]}})
     queue = Queue("jobs", connection=Connection(own_server.url, **vars(login), retry_for=0))

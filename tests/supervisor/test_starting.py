@@ -141,9 +141,12 @@ def test_a_package_stands_for_the_tasks_in_its_modules(project):
     project.write("", "app/__init__.py")
     project.write(declare.format("mail"), "app/mail.py")
     project.write(declare.format("scan"), "app/deep/er/scan.py")
-    project.write("note('ran', 'script')", "app/script.py")
+    project.write("note('ran', 'script')  # no task(s)", "app/script.py")
+    project.write("background = task(retry=Retry())", "app/common.py")
+    aliased = "from .common import background\n" + declare.replace("@task", "@background")
+    project.write(aliased.format("bill"), "app/setup.py")
     project.write(declare.format("in_a_test"), "app/tests/test_mail.py")
-    for name in ("mail", "scan", "in_a_test"):
+    for name in ("mail", "scan", "bill", "in_a_test"):
         Queue(name).push({})
     project.finish("app", "--burst", "--concurrency", "1")
-    assert sorted(project.notes("ran")) == ["mail", "scan"]
+    assert sorted(project.notes("ran")) == ["bill", "mail", "scan"]

@@ -41,10 +41,20 @@ def test_fast_forward_ends_delays_snoozes_and_backoffs_in_their_order(connection
     second.push("in a minute", delay=60)
     first.push("flaky", delay=10)
     second.push("snoozer", delay=20)
+    second.push("just after", delay=365 * 86400 + 10)
     other = untouched.push(1, delay=30)
     due = other.status().due
     Worker(first, second).drain(30, fast_forward=True, inline=inline)
-    assert ran == ["flaky", "snoozer", "in a minute", "flaky", "snoozer", "flaky", "in a year"]
+    assert ran == [
+        "flaky",
+        "snoozer",
+        "in a minute",
+        "flaky",
+        "snoozer",
+        "flaky",
+        "in a year",
+        "just after",
+    ]
     assert other.status().due == due
 
 

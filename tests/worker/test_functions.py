@@ -5,7 +5,7 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pbqueue import (
     Entry,
@@ -185,6 +185,13 @@ def star(*names: str): ...
 def stars(**names: str): ...
 def job_second(doc: str, job: Job): ...
 def unknown_type(socket: Worker): ...
+def field_default(n: int = Field(3)): ...
+
+
+class Service:
+    def method(self, n: int): ...
+
+
 def generator():
     yield
 
@@ -196,6 +203,8 @@ def generator():
         (stars, {}, r"cannot take `\*\*names"),
         (job_second, {}, "`job` as its first parameter"),
         (unknown_type, {}, "pydantic cannot check"),
+        (field_default, {}, "Write Annotated"),
+        (Service.method, {}, "is a method"),
         (generator, {}, "yield"),
         (lambda: None, {}, "no name"),
         (functools.partial(max, 1), {}, "no name"),
@@ -255,3 +264,11 @@ def test_a_module_can_be_reloaded_and_a_process_pool_can_call_its_tasks(programs
         """
     process = programs.start(programs.write("main.py", script))
     assert (process.wait(60), process.output()) == (0, "9 16\n")
+
+
+def test_an_argument_that_would_change_is_named():
+    @task
+    def resize(options: dict) -> None: ...
+
+    with pytest.raises(PayloadError, match=r"options\.\* would be read as list"):
+        resize.push({"size": (1, 2)})

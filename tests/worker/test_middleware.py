@@ -206,3 +206,20 @@ def test_current_job_is_that_of_the_calling_code_among_many(queue, kind):
     queue.push_many(range(40))
     queue.drain()
     assert (wrong, queue.stats().failed, current_job()) == ([], 0, None)
+
+
+def test_middleware_hears_of_failures_that_were_not_raised(connection, kind, use):
+    class Ends(Notes):
+        def on_success(self, job, result):
+            self.notes.append(f"success {result}")
+
+        def on_failure(self, job, error, retry_in):
+            self.notes.append("failure")
+
+    notes, numbers = use(Ends("a", [])).notes, Queue[int, int]("numbers")
+    numbers.handler()(kind(lambda n, job: job.fail("no") if n == 1 else n and "text"))
+    numbers.push_many([0, 1, 2])
+    numbers.drain()
+    assert [note for note in notes if note != "enter a"] == [
+        *("leave a", "success 0", "Fail in a", "failure", "PayloadError in a", "failure")
+    ]

@@ -5,10 +5,11 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
 from django.apps import AppConfig
 from django.db import connections
 
+from pbqueue.worker import inline_executor
 from pbqueue.worker.job import Job
 from pbqueue.worker.middleware import Middleware, add_middleware
 
@@ -19,6 +20,7 @@ class PBQueueConfig(AppConfig):
 
     def ready(self) -> None:
         add_middleware(_CLOSING)
+        inline_executor.blocking_on[:] = [async_to_sync]
         with contextlib.suppress(ImportError):  # which registers the back ends' system checks
             import django.tasks  # noqa: F401
 

@@ -1,33 +1,33 @@
 """The back end of `django.tasks`. Each of Django's queue names is a queue of the same name."""
 
-import random
-import traceback
+import os
+from dataclasses import fields
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django.apps import apps
 from django.core import checks
 from django.db import transaction
-from django.tasks import TaskContext, TaskResultStatus, signals
+from django.tasks import signals, task_backends
 from django.tasks.backends.base import BaseTaskBackend
-from django.tasks.base import TaskError
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
 from django.utils import timezone
 from django.utils.json import normalize_json
 
 from pbqueue.client.connection import Connection, default_connection
 from pbqueue.client.queue import Queue
-from pbqueue.contrib.django import declared, results
+from pbqueue.contrib.django import declared, results, running
 from pbqueue.contrib.django.results import Call
 from pbqueue.engine import tasks
 from pbqueue.engine.push import Chunk
-from pbqueue.errors import InvalidOption, Parked, PayloadError, PBQueueError, Snooze
+from pbqueue.errors import InvalidOption, PayloadError, PBQueueError
 from pbqueue.model import options
 from pbqueue.model.codec import codec_for
 from pbqueue.model.options import PushOptions
 from pbqueue.model.retry import Retry
-from pbqueue.model.text import class_path
 from pbqueue.wire.drivers import run
+from pbqueue.wire.settings import UNDER_TEST
 from pbqueue.worker import middleware
 from pbqueue.worker.handler import Handler, HandlerOptions
 from pbqueue.worker.job import Job
@@ -68,20 +68,26 @@ class Backend(BaseTaskBackend):
         key = key(*args, **kwargs) if callable(key) else key
         given = PushOptions(priority=call.priority, run_at=run_at, key=key and f"{call.path}:{key}")
         queue = self.queue(task.queue_name)
-        with middleware.pushing(queue.name, given):
-            (chunk := Chunk(queue.name)).add(queue.codec.encode(call), queue.checked(given))
-        result = results.new(task, call, chunk.planned_id(0), None)
-
-        def store() -> None:
-            (stored,) = run(chunk.store(queue.connection.session))
-            results.update(result, id=stored.id, enqueued_at=timezone.now())
-            if stored.created:
-                signals.task_enqueued.send(type(self), task_result=result)
-
         own = getattr(task, "on_commit", None)
         on_commit = self.options.get("on_commit") if own is None else own
-        transaction.on_commit(store) if on_commit else store()
+        with middleware.pushing(queue.name, given) as push:
+            (chunk := Chunk(queue.name)).add(queue.codec.encode(call), queue.checked(given))
+            result = results.new(task, call, chunk.planned_id(0), None)
+            store = partial(self._store, chunk, result)
+            transaction.on_commit(store) if on_commit else store()
+            push.ids.append(result.id)
         return result
+
+    def _store(self, chunk: Chunk, result: Any) -> None:
+        (stored,) = run(chunk.store(self.connection.session))
+        results.update(result, id=stored.id, enqueued_at=timezone.now())
+        if stored.created:
+            signals.task_enqueued.send(type(self), task_result=result)
+        else:
+            holder = self.get_result(stored.id)
+            results.update(
+                result, **{one.name: getattr(holder, one.name) for one in fields(holder)}
+            )
 
     def get_result(self, result_id: str) -> Any:
         try:
@@ -97,23 +103,22 @@ class Backend(BaseTaskBackend):
 
     @property
     def connection(self) -> Connection:
-        if not (given := self._options(_CONNECTION)):
+        if not (given := self._server):
             return default_connection()
-        made: Connection = _made.setdefault(
-            (self.alias, repr(self.options), ""), Connection(**given)
-        )
+        made: Connection = _made.setdefault(self._key(""), Connection(**given))
         return made
 
     def queue(self, name: str) -> Queue[Call, Any]:
         """The pbqueue queue of this name, for `stats`, `pause`, `configure` and the rest."""
-        if (key := (self.alias, repr(self.options), name)) not in _made:
-            own = self.connection if self._options(_CONNECTION) else None
+        if (key := self._key(name)) not in _made:
+            own = self.connection if self._server else None
             _made.setdefault(key, Queue[Call, Any](name, connection=own, **self._options(_QUEUE)))
         queue: Queue[Call, Any] = _made[key]
         return queue
 
     def handled_queues(self) -> list[Queue[Call, Any]]:
         """All of its queues, with their handlers. With `QUEUES` empty, those of its tasks."""
+        middleware.add_middleware(running.FINISHING)
         own = (task.queue_name for task in declared.by_path.values() if task.backend == self.alias)
         queues = [self.queue(name) for name in sorted(self.queues or set(own))]
         for queue in (queue for queue in queues if not queue.registration.handler):
@@ -126,46 +131,19 @@ class Backend(BaseTaskBackend):
         """For tests: run what has been enqueued, on this thread and so inside its transaction."""
         Worker(*self.handled_queues()).drain(timeout, fast_forward=fast_forward, inline=True)
 
+    @property
+    def _server(self) -> dict[str, Any]:
+        """A test's throwaway server takes the place of the one in the settings."""
+        return {} if os.getenv(UNDER_TEST) else self._options(_CONNECTION)
+
+    def _key(self, name: str) -> tuple[str, str, str]:
+        return self.alias, repr([self.options, self._server]), name
+
     def _options(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: self.options[name] for name in names if name in self.options}
 
     def _run(self, call: Call, job: Job[Call]) -> Any:
-        task = results.task_of(call, self.alias, job.queue)
-        retry = getattr(task, "retry", None) or self.options.get("retry")
-        job.use_retry(retry)
-        result = self._started(task, call, job)
-        signals.task_started.send(type(self), task_result=result)
-        context = [TaskContext(task_result=result)] if task.takes_context else []
-        try:
-            value = normalize_json(task.call(*context, *call.args, **call.kwargs))
-        except (Snooze, Parked):
-            raise
-        except BaseException as error:
-            if not retry or retry.wait(job.attempt, error, random.random()) is None:
-                text = "".join(traceback.format_exception(error))
-                result.errors.append(
-                    TaskError(exception_class_path=class_path(error), traceback=text)
-                )
-                self._finish(result, status=TaskResultStatus.FAILED)
-            raise
-        self._finish(result, status=TaskResultStatus.SUCCESSFUL, _return_value=value)
-        return value
-
-    def _started(self, task: Any, call: Call, job: Job[Call]) -> Any:
-        if job.attempt > 1:
-            return self.get_result(job.id)
-        now = timezone.now()
-        return results.update(
-            results.new(task, call, job.id, job.created),
-            status=TaskResultStatus.RUNNING,
-            started_at=now,
-            last_attempted_at=now,
-            worker_ids=[job.worker],
-        )
-
-    def _finish(self, result: Any, **fields: object) -> None:
-        results.update(result, finished_at=timezone.now(), **fields)
-        signals.task_finished.send(type(self), task_result=result)
+        return running.run(self, call, job)
 
     def check(self, **kwargs: Any) -> list[Any]:
         where = f"TASKS[{self.alias!r}]"
@@ -180,6 +158,13 @@ class Backend(BaseTaskBackend):
             _ = self.connection
         except PBQueueError as error:
             return [checks.Error(f"{where}: {error}", id="pbqueue.E002")]
+        for other in task_backends.all():
+            is_twin = isinstance(other, Backend) and other._server.get("url") == self._server.get(
+                "url"
+            )
+            if is_twin and other.alias < self.alias and (shared := other.queues & self.queues):
+                message = f"{where} and TASKS[{other.alias!r}] both have the queue {min(shared)!r}."
+                return [checks.Error(message, hint="Give each its own QUEUES.", id="pbqueue.E003")]
         if apps.is_installed("pbqueue.contrib.django"):
             return []
         hint = 'Add "pbqueue.contrib.django" to INSTALLED_APPS.'

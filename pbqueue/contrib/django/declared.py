@@ -59,9 +59,13 @@ def _declares(module: str, name: str) -> bool:
         folders = list(spec.submodule_search_locations or ())
     if not (spec and spec.origin and spec.origin.endswith(".py")):
         return False
+    body = ast.parse(Path(spec.origin).read_bytes()).body
+    imported = (one for node in body if isinstance(node, ast.ImportFrom) for one in node.names)
+    spellings = {"task", *(one.asname for one in imported if one.name == "task" and one.asname)}
     return any(
-        "task" in ast.unparse(decorator)
-        for node in ast.parse(Path(spec.origin).read_bytes()).body
+        spelling in ast.unparse(decorator)
+        for node in body
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name
         for decorator in node.decorator_list
+        for spelling in spellings
     )

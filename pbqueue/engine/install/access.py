@@ -4,8 +4,9 @@ from collections.abc import Collection
 from typing import Any
 
 from pbqueue.engine import calls, commands
-from pbqueue.engine.calls import STATUS
-from pbqueue.engine.install.build import literal
+from pbqueue.engine.calls import OUTPUT, STATUS
+from pbqueue.engine.install.build import literal, script
+from pbqueue.engine.install.schema import ACCOUNTS_ID
 from pbqueue.engine.install.steps import Step, column, import_collections
 from pbqueue.errors import InvalidOption, LoginError
 from pbqueue.model import options
@@ -28,10 +29,16 @@ ADMITTING_OWNERS = Step(
         "SELECT json_object('collection', json_object('id', id, "
         f"'listRule', coalesce(listRule, {literal(OWNER_RULE)}), "
         f"'viewRule', coalesce(viewRule, {literal(OWNER_RULE)}))) AS value "
-        f"FROM _collections WHERE name = '{STATUS}' AND (listRule IS NULL OR viewRule IS NULL)"
+        f"FROM _collections WHERE name IN ('{STATUS}', '{OUTPUT}') "
+        "AND (listRule IS NULL OR viewRule IS NULL)"
     ],
 )
 """As `admit_owners`, which must also work on servers that take no SQL."""
+
+ACCOUNT_RULE = f'@request.auth.collectionId = "{ACCOUNTS_ID}"'
+INHERITING_RULES = Step(
+    "import", [script("inherited_rules", owner=OWNER_RULE, account=ACCOUNT_RULE)]
+)
 
 SETTING_CREATE_RULE = Step(
     "import",
@@ -59,12 +66,13 @@ def set_rules(session: Session, name: str, rules: dict[str, str | None]) -> Step
 
 
 def admit_owners(session: Session) -> Steps[None]:
-    """Let owners read their status records, unless the user has written a rule for that."""
+    """Let owners read their status records and output, unless the user has a rule for that."""
     yield from calls.ping(session)
     if session.login.is_superuser:  # making a limited login has set the rules already
-        status = yield from collection(session, STATUS)
-        if unset := [rule for rule in ("listRule", "viewRule") if status[rule] is None]:
-            yield from set_rules(session, STATUS, dict.fromkeys(unset, OWNER_RULE))
+        for name in (STATUS, OUTPUT):
+            live = yield from collection(session, name)
+            if unset := [rule for rule in ("listRule", "viewRule") if live[rule] is None]:
+                yield from set_rules(session, name, dict.fromkeys(unset, OWNER_RULE))
 
 
 class Owners:

@@ -6,7 +6,7 @@ Until the switch an upgrade only adds, so the old build goes on working wherever
 from typing import Any
 
 from pbqueue.engine import calls
-from pbqueue.engine.install import schema
+from pbqueue.engine.install import access, schema
 from pbqueue.engine.install.build import (
     REQUEST_BYTES,
     TRIGGER_PREFIX,
@@ -43,6 +43,7 @@ def install(build: Build) -> list[Step]:
         *_migrations(build, "before"),
         _triggers(build),
         *_switches(build),
+        access.INHERITING_RULES,
         Step("import", [script("merge_view", collection=schema.view())]),
         _drop("TRIGGER", f"{TRIGGERS} AND NOT ({BINDING_TRIGGERS}) AND {_is_spare()}"),
         *_migrations(build, "after"),

@@ -16,7 +16,9 @@ IDS = {
     calls.TASKS: "qgf0f8rtdk0s6pq",
     calls.STATUS: "pbq_status",
     LOCKS: "v2i9s97ijtkb6as",
+    calls.OUTPUT: "pbq_output",
     calls.PUSHES: "pbq_pushes",
+    calls.CHECKPOINTS: "pbq_checkpoints",
     calls.EXCHANGES: "pbq_exchanges",
     calls.REPORTS: "pbq_reports",
     calls.QUERIES: "pbq_queries",
@@ -44,6 +46,8 @@ NPM_FIELDS = {
 }
 """What the npm package `pocketbase-queue` gives its collections, which an install adopts."""
 
+_UNANSWERED = "unanswered (json('no triggers' || me)) WHERE me = ''"
+"""With it, a call that no trigger has taken cannot be stored."""
 _LONG = 30_000_000
 _UNFINISHED = " AND ".join(
     f"state != '{state}'" for state in ("succeeded", "failed", "cancelled", "expired")
@@ -102,7 +106,7 @@ _STORED = [
             *_fields("bool", "keep"),
             *_fields("text", "errors result parents meta_json bound_record", max=_LONG),
             *_fields("text", "unique_key group_name owner tenant_name spawned_by parked_on run_by"),
-            *_fields("number", "waits_for line_place payload_version rate_cost"),
+            *_fields("number", "waits_for line_place payload_version rate_cost durable"),
             *_fields("date", "scheduled_for run_started run_ended"),
             *_CREATED,
             *_UPDATED,
@@ -113,6 +117,7 @@ _STORED = [
         "parked (queue, state, due, id) WHERE state != 'ready' AND state != 'running'",
         "expiry (queue, expires) WHERE expires != ''",
         "expiry_anywhere (keep, expires) WHERE expires != ''",
+        "children (spawned_by, id) WHERE spawned_by != ''",
         f"UNIQUE key (queue, unique_key) WHERE unique_key != '' AND {_UNFINISHED}",
     ),
     _collection(
@@ -143,7 +148,7 @@ _STORED = [
             *_fields("text", "queue worker_id claim"),
             *_fields("number", "lease"),
             *_fields("date", "expires"),
-            *_fields("bool", "overdue cancel"),
+            *_fields("bool", "overdue cancel woken"),
             *_fields("number", "progress"),
             *_fields("text", "message"),
             *_fields("text", "fallback", max=_LONG),
@@ -151,6 +156,18 @@ _STORED = [
             *_needs(calls.STATUS),
         ],
         "UNIQUE task (task)",
+    ),
+    _collection(
+        calls.OUTPUT,
+        [
+            *_fields("text", "task owner claim"),
+            *_fields("number", "position"),
+            *_fields("text", "withdrawn steps chunks", max=_LONG),
+            *_needs(LOCKS),
+        ],
+        "UNIQUE position (task, position)",
+        "withdrawals (task, position) WHERE withdrawn != ''",
+        "needs_locks (needs_locks)",
     ),
 ]
 
@@ -178,9 +195,9 @@ def tables(engine: build.Build) -> list[Collection]:
             calls.PUSHES,
             _needs(calls.TASKS),
             "needs_tasks (needs_tasks)",
-            # A call that no trigger has replaced by its receipt cannot be stored.
-            "unanswered (json('no triggers' || me)) WHERE me = ''",
+            _UNANSWERED,
         ),
+        _calls(engine, calls.CHECKPOINTS, _needs(LOCKS), _UNANSWERED),
         _calls(
             engine,
             calls.EXCHANGES,
@@ -190,7 +207,8 @@ def tables(engine: build.Build) -> list[Collection]:
         _calls(
             engine,
             calls.REPORTS,
-            _fields("text", "ended args", max=_LONG) + _needs(LOCKS),  # format 1 sends `args`
+            _fields("text", "ended args", max=_LONG)
+            + _needs(LOCKS, calls.OUTPUT),  # format 1 sends `args`
             "needs_locks (needs_locks)",
         ),
         _calls(

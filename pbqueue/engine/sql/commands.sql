@@ -7,35 +7,61 @@ CREATE MACRO state_here (task) AS (SELECT state FROM queue_tasks WHERE id = :tas
 CREATE COMMAND cancel (ids) BEGIN
   $reply((SELECT count(*) FROM json_each(:ids) item WHERE $state_here(item.value) NOT IN $ended));
 
-  UPDATE queue_locks SET cancel = true WHERE task IN (SELECT value FROM json_each(:ids)) AND NEW.queue IN ('', queue);
+  CALL cancel_task (task => value) FROM json_each(:ids) item WHERE $state_here(item.value) NOT IN $ended;
 
-  CALL move (task => value, state => 'cancelled', reason => 'It was cancelled before it started.')
-  FROM json_each(:ids) item WHERE $state_here(item.value) IN ('ready', 'scheduled', 'waiting', 'blocked');
+  -- The command's own event tells the queue's workers.
+  DELETE FROM _queue_wakeups WHERE queue = $renew_now;
 END;
 
--- Give failed tasks a fresh start. `delays` maps their ids to seconds. Replies with how many got one.
-CREATE COMMAND retry (delays) BEGIN
+CREATE VERB cancel_task ON queue_commands (task TEXT, reason TEXT = NULL) BEGIN
+  UPDATE queue_locks SET cancel = true WHERE task = :task;
+  INSERT INTO _queue_wakeups (queue) SELECT $renew_now WHERE changes() > 0 ON CONFLICT DO NOTHING;
+
+  INSERT INTO _queue_follow_ups (queue, task, state)
+  SELECT queue, id, 'cancel_children' FROM queue_tasks WHERE id = :task AND state = 'running' AND durable = 2;
+
+  CALL move (
+    task => id, state => 'cancelled',
+    reason => coalesce(:reason, 'It was cancelled ' || iif(durable, 'as it waited.', 'before it started.'))
+  ) FROM queue_tasks WHERE id = :task AND state != 'running';
+END;
+
+-- No queue has this name. Waking it has all workers renew their leases, and so hear of cancels.
+CREATE MACRO renew_now AS char(92);
+
+-- Give ended tasks a fresh start. `delays` maps their ids to seconds. Replies with how many got one.
+CREATE COMMAND retry (delays, states) BEGIN
   $reply(0);
 
-  CALL restart (
-    call => NEW.id, task => key, due => $after(value),
-    queue => $queue_of(item.key),
-    key => (SELECT unique_key FROM queue_tasks WHERE id = item.key),
-    group => (SELECT group_name FROM queue_tasks WHERE id = item.key)
-  ) FROM json_each(:delays) item WHERE $state_here(item.key) = 'failed';
+  CALL restart (call => NEW.id, task => key, due => $after(value))
+  FROM json_each(:delays) item WHERE $state_here(item.key) IN (SELECT value FROM json_each(:states));
+END;
+
+CREATE VERB restart ON queue_commands (task TEXT, due TEXT, call TEXT = '') BEGIN
+  CALL restart_task (
+    call => :call, task => id, due => :due, queue => queue, key => unique_key, group => group_name, has_run => durable = 2
+  ) FROM queue_tasks WHERE id = :task;
 END;
 
 -- A newer task may hold the key by now.
-CREATE VERB restart ON queue_commands (call TEXT, task TEXT, due TEXT, queue TEXT, key TEXT, group TEXT) BEGIN
+CREATE VERB restart_task ON queue_commands (
+  call TEXT, task TEXT, due TEXT, queue TEXT, key TEXT, group TEXT, has_run NUMBER
+) BEGIN
   $expire(:key != '' AND id = $key_holder(:queue, :key));
   SELECT RAISE(IGNORE) WHERE :key != '' AND $key_holder(:queue, :key) NOT NULL;
 
   $join_group(:task, :queue, :group);
 
   CALL move (
-    task => :task, state => iif($is_behind_in_group(:task), 'waiting', $runnable(:due)), due => :due,
-    attempts => 0, stalls => 0, reason => ''
+    task => :task, due => :due, attempts => 0, stalls => 0, reason => '',
+    state => CASE WHEN :has_run THEN 'blocked' WHEN $is_behind_in_group(:task) THEN 'waiting' ELSE $runnable(:due) END,
+    parked_on => iif(:has_run, $retrying_children, '')
   );
+
+  -- Its joins look again.
+  CALL drop_step (task => task, queue => :queue, name => name)
+  FROM _queue_steps WHERE :has_run AND task = :task AND kind = 'failed_join' ORDER BY name;
+  INSERT INTO _queue_follow_ups (queue, task, state) SELECT :queue, :task, 'retry_children' WHERE :has_run;
 
   UPDATE queue_commands SET reply = reply + 1 WHERE id = :call;
 END;

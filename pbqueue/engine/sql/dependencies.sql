@@ -23,14 +23,33 @@ CREATE VERB follow_up_round ON queue_commands (until NUMBER) BEGIN
 END;
 
 CREATE VERB follow_up_queue ON queue_commands (queue TEXT, most NUMBER) BEGIN
-  CALL follow_up (id => id, queue => :queue, task => task, state => state, most => :most / count(*) OVER ())
-  FROM (SELECT id, task, state FROM _queue_follow_ups WHERE queue = :queue ORDER BY id LIMIT :most);
+  CALL follow_up (
+    id => id, queue => :queue, task => task, state => state, after => after, until => until, most => :most / count(*) OVER ()
+  ) FROM (SELECT * FROM _queue_follow_ups WHERE queue = :queue ORDER BY id LIMIT :most);
 END;
 
--- Tell `most` children that their parent has ended in this state. If more remain, it goes to the back.
-CREATE VERB follow_up ON queue_commands (id NUMBER, queue TEXT, task TEXT, state TEXT, most NUMBER) BEGIN
+-- One that has more than `most` tasks or rows to see to goes to the back with the rest.
+CREATE VERB follow_up ON queue_commands (
+  id NUMBER, queue TEXT, task TEXT, state TEXT, after TEXT, until TEXT, most NUMBER
+) BEGIN
   DELETE FROM _queue_follow_ups WHERE id = :id;
 
+  CALL tell_dependents (queue => :queue, task => :task, state => :state, most => :most)
+  WHERE :state IN ('succeeded', 'cancelled', 'expired', 'deleted');
+
+  CALL unpark (task => :task) WHERE :state = 'joined';
+
+  CALL delete_run (queue => :queue, task => :task, most => 4 * :most)
+  WHERE :state IN ('run_succeeded', 'run_deleted', 'delete_run');
+
+  CALL visit_children (
+    queue => :queue, task => :task, after => :after, until => :until, most => :most,
+    action => CASE :state WHEN 'run_succeeded' THEN 'release_children' WHEN 'run_deleted' THEN 'drop_children' ELSE :state END
+  ) WHERE :state GLOB 'run_*' OR :state GLOB '*_children';
+END;
+
+-- Tell `most` children that their parent has ended in this state.
+CREATE VERB tell_dependents ON queue_commands (queue TEXT, task TEXT, state TEXT, most NUMBER) BEGIN
   CALL resolve_edge (child => child, parent => parent, state => :state)
   FROM _queue_edges WHERE parent = :task AND met = 0 LIMIT :most;
 

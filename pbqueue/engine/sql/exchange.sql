@@ -106,10 +106,10 @@ CREATE VERB reply_to_claim ON queue_exchanges (call TEXT, worker TEXT, queue TEX
   ) || ',[' || (
     SELECT coalesce(group_concat(item), '') FROM (
       SELECT iif(
-        attempts + stalls + keep = 0 AND expires || group_name || parents || owner || scheduled_for || bound_record || meta_json = '',
+        attempts + stalls + keep + durable = 0 AND expires || group_name || parents || owner || scheduled_for || bound_record || meta_json = '',
         json_array(id, task || ''),
         json_array(id, task || '', json_object(
-          'attempts', attempts, 'stalls', stalls, 'keep', keep, 'group', group_name, 'owner', owner,
+          'attempts', attempts, 'stalls', stalls, 'keep', keep, 'durable', durable, 'group', group_name, 'owner', owner,
           'parents', parents, 'expires', $epoch(expires), 'scheduled_for', $epoch(scheduled_for),
           'bound_record', bound_record, 'meta', meta_json, 'created', $epoch(created), 'due', $epoch(due)
         ))

@@ -4,7 +4,7 @@
 CREATE COMMAND fast_forward (queues) BEGIN
   $reply(false);
 
-  CALL skip_time (call => NEW.id, queues => :queues, seconds => max(0, $epoch(first) - $clock) * 1.001 + 0.1)
+  CALL skip_time (call => NEW.id, queues => :queues, seconds => max(0, $epoch(first) - $clock) + 0.01)
   FROM (SELECT min($first_due(item.value, 'scheduled')) AS first FROM json_each(:queues) item) WHERE first NOT NULL;
 END;
 
@@ -20,4 +20,11 @@ END;
 
 CREATE VERB skip_task_time ON queue_commands (task TEXT, seconds NUMBER) BEGIN
   UPDATE queue_tasks SET due = $date($epoch(due) - :seconds) WHERE id = :task;
+
+  CALL skip_step_time (step => rowid, seconds => :seconds)
+  FROM _queue_steps WHERE task = :task AND ended IS NULL AND until NOT NULL ORDER BY name;
+END;
+
+CREATE VERB skip_step_time ON queue_commands (step NUMBER, seconds NUMBER) BEGIN
+  UPDATE _queue_steps SET until = until - :seconds WHERE rowid = :step;
 END;

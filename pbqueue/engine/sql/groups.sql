@@ -9,6 +9,11 @@ CREATE MACRO join_group (task, queue, group) AS
 -- For a task that has just joined.
 CREATE MACRO is_behind_in_group (task) AS (SELECT place FROM _queue_lines WHERE task = :task) > 1;
 
+CREATE MACRO is_first_in_group (task) AS NOT EXISTS (
+  SELECT 1 FROM _queue_lines own WHERE task = :task
+    AND place > (SELECT min(place) FROM _queue_lines WHERE queue = own.queue AND name = own.name)
+);
+
 -- When a group's head leaves, the next task takes its place.
 CREATE VERB leave_group ON queue_reports (task TEXT, queue TEXT, group TEXT, place NUMBER) BEGIN
   DELETE FROM _queue_lines WHERE task = :task;

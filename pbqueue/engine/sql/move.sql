@@ -11,6 +11,7 @@ CREATE VERB move ON queue_reports (
   error_type TEXT = '',
   public TEXT = NULL,       -- what its owner may know of a failure
   result TEXT = NULL,
+  parked_on TEXT = '',      -- what it waits for, as a list of [kind, name, until]
   attempts NUMBER = NULL, stalls NUMBER = NULL, priority NUMBER = NULL
 ) BEGIN
   UPDATE queue_tasks SET
@@ -25,6 +26,7 @@ CREATE VERB move ON queue_reports (
     run_started = coalesce(:run_started, run_started),
     run_by = iif(:state IN $ended, :run_by, ''),
     run_ended = iif(:state IN $ended, $now, ''),
+    parked_on = :parked_on,
     priority = coalesce(:priority, priority),
     attempts = coalesce(:attempts, attempts),
     stalls = coalesce(:stalls, stalls),
@@ -58,12 +60,20 @@ CREATE VERB move ON queue_reports (
   CALL leave_group (task => task, queue => queue, group => name, place => place)
   FROM _queue_lines WHERE :state IN $ended AND task = :task;
 
-  -- Children wait out a failure, since the parent may yet be retried.
+  -- Its dependents wait out a failure, since the parent may yet be retried.
   INSERT INTO _queue_follow_ups (queue, task, state)
   SELECT $queue_of(:task), :task, :state
-  WHERE :state IN ('succeeded', 'cancelled', 'expired') AND $has_waiting_children(:task) AND $queue_of(:task) NOT NULL;
+  WHERE :state IN ('succeeded', 'cancelled', 'expired') AND $has_waiting_children(:task) AND $queue_of(:task) NOT NULL
+  UNION ALL
+  SELECT queue, id, 'cancel_children' FROM queue_tasks WHERE :state = 'cancelled' AND id = :task AND durable = 2
+  UNION ALL
+  SELECT queue, task, 'joined' FROM _queue_joins joined
+  WHERE :state IN $ended AND unlikely(child = :task) AND task BETWEEN '' AND x'ff' AND NOT EXISTS (
+    SELECT 1 FROM _queue_joins WHERE task = joined.task AND name = joined.name AND child != :task
+  );
+  DELETE FROM _queue_joins WHERE :state IN $ended AND child = :task;
 
-  $update_status(:task, :state, :result, :public);
+  $update_status(:task, :state, :result, :public, :parked_on);
 
   DELETE FROM queue_tasks WHERE :state = 'succeeded' AND :drop AND id = :task;
 END;

@@ -35,3 +35,7 @@ CREATE TRIGGER foreign_exchange BEFORE INSERT ON queue_exchanges WHEN $foreign B
   REPLACE INTO queue_exchanges (id, me, engine, worker, created) VALUES (NEW.id, NEW.id, $version, NEW.worker, $now);
   SELECT RAISE(IGNORE);
 END;
+
+CREATE TRIGGER foreign_checkpoint BEFORE INSERT ON queue_checkpoints WHEN $foreign BEGIN
+  SELECT RAISE(ABORT, 'the call is of another version of pbqueue');
+END;

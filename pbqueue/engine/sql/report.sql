@@ -55,7 +55,7 @@ CREATE VERB settle ON queue_reports (
   task TEXT, claim TEXT, state TEXT, wait NUMBER = NULL, unstarted NUMBER = 0,
   started NUMBER = 0, drop NUMBER = 0, attempts NUMBER = NULL, stalls NUMBER = NULL, priority NUMBER = NULL,
   reason TEXT = NULL, summary TEXT = NULL, error_type TEXT = '', public TEXT = NULL, result TEXT = NULL,
-  call TEXT = '', number NUMBER = 0
+  parked_on TEXT = '', call TEXT = '', number NUMBER = 0
 ) BEGIN
   UPDATE queue_reports SET reply = json_insert(reply, '$[#]', :number)
   WHERE NOT $holds(:claim, :task) AND id = :call;
@@ -69,15 +69,19 @@ CREATE VERB settle ON queue_reports (
   -- A request to cancel overrules every outcome but success.
   CALL move (
     task => :task,
-    state => iif(overruled, 'cancelled', :state),
-    due => iif(overruled, NULL, $after(:wait)),
+    state => CASE WHEN overruled THEN 'cancelled' WHEN is_woken THEN 'ready' ELSE :state END,
+    due => iif(overruled, NULL, $after(iif(is_woken, 0, :wait))),
+    parked_on => iif(overruled OR is_woken, '', :parked_on),
     reason => coalesce(:reason, iif(overruled, 'It was cancelled as it ran.', NULL)),
     run_started => iif(:unstarted, NULL, created), run_by => iif(:unstarted, '', worker_id),
-    started => :started, drop => :drop, attempts => :attempts, stalls => :stalls, priority => :priority,
+    started => :started, attempts => :attempts, stalls => :stalls, priority => :priority,
+    -- An owner may still be reading its output.
+    drop => :drop AND NOT EXISTS (SELECT 1 FROM queue_output WHERE task = :task AND position = 0 AND owner != ''),
     summary => :summary, error_type => :error_type, public => :public, result => :result
   )
   FROM (
-    SELECT created, worker_id, cancel AND :state NOT IN ('succeeded', 'cancelled') AS overruled
+    SELECT created, worker_id, cancel AND :state NOT IN ('succeeded', 'cancelled') AS overruled,
+      woken AND :parked_on != '' AS is_woken
     FROM queue_locks WHERE task = :task
   );
 END;

@@ -10,7 +10,7 @@ CREATE TRIGGER task_posted AFTER INSERT ON queue_tasks WHEN NEW.posted != '' BEG
     expires = iif(failed != '', '', expires),
     line_place = $back_of_line(NEW.queue),
     group_name = '', parents = '', owner = '', errors = '', attempts = 0, stalls = 0,
-    payload_version = 0, rate_cost = 0, tenant_name = '', meta_json = '', spawned_by = '', parked_on = '',
+    payload_version = 0, rate_cost = 0, tenant_name = '', meta_json = '', spawned_by = '', parked_on = '', durable = 0,
     bound_record = '', run_by = '', run_started = '', run_ended = failed
   WHERE id = NEW.id;
 
@@ -19,7 +19,7 @@ END;
 
 CREATE MACRO owned_fields (row) AS (
   :row.id, :row.queue, :row.state, :row.group_name, :row.parents, :row.waits_for, :row.owner, :row.errors,
-  :row.line_place, :row.payload_version, :row.tenant_name, :row.meta_json, :row.spawned_by, :row.parked_on
+  :row.line_place, :row.payload_version, :row.tenant_name, :row.meta_json, :row.spawned_by, :row.parked_on, :row.durable
 );
 
 -- The engine never sets `queue`, and PocketBase sets every column, perhaps from a stale read.
@@ -48,13 +48,25 @@ END;
 
 -- A plain task that is acknowledged leaves nothing to do.
 CREATE TRIGGER task_deleted AFTER DELETE ON queue_tasks
-WHEN OLD.state != 'running' OR OLD.keep OR OLD.group_name != '' OR OLD.owner != '' BEGIN
+WHEN OLD.state != 'running' OR OLD.keep OR OLD.group_name != '' OR OLD.owner != '' OR OLD.durable BEGIN
   UPDATE queue_counts SET tasks = tasks - 1 WHERE id = OLD.state || OLD.queue;
 
   INSERT INTO _queue_follow_ups (queue, task, state)
   SELECT OLD.queue, OLD.id, iif(OLD.state = 'succeeded', 'succeeded', 'deleted')
   WHERE OLD.group_name || OLD.owner != '' AND OLD.state NOT IN $ended
-    OR OLD.keep AND EXISTS (SELECT 1 FROM _queue_edges WHERE parent = OLD.id);
+    OR OLD.keep AND EXISTS (SELECT 1 FROM _queue_edges WHERE parent = OLD.id)
+    OR OLD.keep AND EXISTS (SELECT 1 FROM _queue_joins WHERE child = OLD.id)
+  UNION ALL
+  SELECT OLD.queue, OLD.id, iif(OLD.state = 'succeeded' OR (SELECT acknowledging FROM _queue_exchange), 'run_succeeded', 'run_deleted')
+  WHERE OLD.durable = 2;
+
+  -- The hint and the range keep the planner on the index when its statistics say that the table is tiny.
+  DELETE FROM _queue_steps WHERE OLD.durable = 1 AND unlikely(task = OLD.id) AND name BETWEEN '' AND x'ff';
+
+  -- The task that spawned it may yet ask for its result.
+  INSERT INTO _queue_steps (task, name, kind, started, value)
+  SELECT id, $result_name(OLD.id), 'result', 0, OLD.result FROM queue_tasks WHERE OLD.state = 'succeeded' AND id = OLD.spawned_by
+  ON CONFLICT DO NOTHING;
 END;
 
 -- A task is running exactly while it has a lock. A claim sees to that for all of its tasks at once.

@@ -1,10 +1,10 @@
 -- Status records: what the owner of a task may see of it.
 
 -- An ended record is left alone when its task is deleted, and a pending one while it stays pending.
-CREATE MACRO update_status (task, state, result, public) AS
+CREATE MACRO update_status (task, state, result, public, parked_on) AS
   UPDATE queue_status SET
     state = iif(:state IN $ended, :state, 'pending'),
-    progress = CASE WHEN :state = 'succeeded' THEN 1 WHEN :state IN $ended THEN progress ELSE 0 END,
+    progress = CASE WHEN :state = 'succeeded' THEN 1 WHEN :state IN $ended OR :parked_on != '' THEN progress ELSE 0 END,
     result = $exact(:result),
     error = iif(:state = 'failed', coalesce(:public, 'The task failed.'), ''),
     expires = iif(:state IN $ended, $after($default_ttl), ''),

@@ -28,12 +28,14 @@ CREATE VERB sweep_tasks ON queue_commands (queue TEXT, state TEXT, most NUMBER) 
   WHERE queue = :queue AND state = :state AND $parked AND due <= $now ORDER BY due LIMIT :most;
 END;
 
--- A result that a child may still read is kept for another hour.
+-- A result that a dependent may still read is kept for another hour, and a spawned task as long as its parent.
 CREATE VERB sweep_task ON queue_commands (task TEXT) BEGIN
   UPDATE queue_tasks SET due = $after(3600) WHERE id = :task AND state = 'succeeded' AND EXISTS (
     SELECT 1 FROM _queue_edges edge
     WHERE parent = :task AND $state_of(edge.child) NOT IN ('succeeded', 'cancelled', 'expired')
   );
+  UPDATE queue_tasks SET due = $after(86400)
+  WHERE id = :task AND due <= $now AND $state_of((SELECT spawned_by FROM queue_tasks WHERE id = :task)) NOT NULL;
   DELETE FROM queue_tasks WHERE id = :task AND due <= $now;
 END;
 

@@ -15,7 +15,7 @@ CREATE MACRO has_backlog AS ($is_cascading OR $any_expired(0) OR EXISTS (SELECT 
 -- When a queue's counts stop being true unless upkeep runs. A parent may be in any queue.
 CREATE MACRO counts_true_until (queue) AS iif(
   $count_of(:queue, 'blocked') > 0 AND $is_cascading
-    OR $count_of(:queue, 'waiting') > 0 AND EXISTS (SELECT 1 FROM _queue_follow_ups WHERE queue IN (:queue, '')),
+    OR $count_of(:queue, 'waiting') + $count_of(:queue, 'scheduled') > 0 AND EXISTS (SELECT 1 FROM _queue_follow_ups WHERE queue IN (:queue, '')),
   0, coalesce($epoch($first_expiry(:queue)), $never)
 );
 

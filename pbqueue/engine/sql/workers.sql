@@ -57,7 +57,10 @@ END;
 
 -- Take a task away from a worker that is gone. This spends no attempt.
 CREATE VERB stall ON queue_commands (task TEXT) BEGIN
-  CALL settle (task => :task, claim => claim, **fallback) FROM queue_locks WHERE task = :task AND fallback != '';
+  -- One that blames earlier stalls is void if a checkpoint has reset those.
+  CALL settle (task => :task, claim => claim, **fallback) FROM queue_locks
+  WHERE task = :task AND fallback != ''
+    AND coalesce(json_extract(fallback, '$.stalls'), 0) <= (SELECT stalls + 1 FROM queue_tasks WHERE id = :task);
 
   CALL settle (
     task => :task, claim => claim, state => 'ready',

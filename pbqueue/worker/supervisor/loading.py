@@ -4,7 +4,6 @@ import contextlib
 import importlib
 import inspect
 import os
-import re
 import sys
 import sysconfig
 import traceback
@@ -16,12 +15,11 @@ from typing import NamedTuple
 from pbqueue.errors import LoginError, SchemaError, ServerUnavailable, SettingsError
 from pbqueue.model.text import OWN_CODE, describe
 from pbqueue.worker.registry import Registration, collecting
+from pbqueue.worker.supervisor.discovery import modules_with_tasks
 from pbqueue.worker.supervisor.logs import log
 from pbqueue.worker.supervisor.plan import WorkerError
 
 CONNECTION_ERRORS = (LoginError, SchemaError, ServerUnavailable, SettingsError)
-_DECLARES = re.compile(rb"@[\w.]*task\b|\btask(?: as |\()|\.(?:handler|process|schedule)\(")
-_NO_TASKS = re.compile(r"__main__|tests?|test_.*|.*_test|conftest|migrations|setup|venv")
 _NOT_THE_USERS = (
     "<",
     OWN_CODE,
@@ -133,20 +131,10 @@ def _import(target: Target) -> ModuleType:
     found = getattr(module, "__file__", None)
     if meant.is_file() and not (found and meant.samefile(found)):
         raise WorkerError(f"{meant} has the name of another module, {name}. Rename the file.")
-    for inner in _modules_with_tasks(module):
+    for inner in modules_with_tasks(module):
         with user_code(f"Cannot import {inner}"):
             importlib.import_module(inner)
     return module
-
-
-def _modules_with_tasks(package: ModuleType) -> Iterator[str]:
-    """Importing may have effects, so only those whose source seems to declare some are taken."""
-    for folder in map(Path, getattr(package, "__path__", ())):
-        for path in sorted(folder.rglob("*.py")):
-            parts = path.relative_to(folder).with_suffix("").parts
-            wanted = all(part.isidentifier() and not _NO_TASKS.fullmatch(part) for part in parts)
-            if wanted and _DECLARES.search(path.read_bytes()):
-                yield ".".join([package.__name__, *parts]).removesuffix(".__init__")
 
 
 def _make_importable(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""One module per queue, each with two functions.
+"""One module per peer. Those for durable steps have a class `Flows`, and the others two functions.
 
 client(address)              an async context manager that yields a Client
 work(address, options, hit)  runs a worker until it is killed; its handler calls hit(n)

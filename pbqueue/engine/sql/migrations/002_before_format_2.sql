@@ -10,12 +10,14 @@ ALTER TABLE _queue_settings ADD COLUMN spent_at REAL NOT NULL DEFAULT 0;  -- whe
 CREATE INDEX _queue_inbox_by_queue ON _queue_inbox (queue);
 CREATE INDEX _queue_schedules_by_time ON _queue_schedules (queue, next_at);
 
--- Tasks that have ended or were deleted, and that a child, a group or a status record still counts on.
+-- What has happened to a task, and has yet to reach others. `follow_up` lists the states.
 CREATE TABLE _queue_follow_ups (
   id INTEGER PRIMARY KEY,
   queue TEXT NOT NULL,
   task TEXT NOT NULL,
-  state TEXT NOT NULL
+  state TEXT NOT NULL,
+  after TEXT NOT NULL DEFAULT '',  -- the range of its children's ids that is left
+  until TEXT NOT NULL DEFAULT '~'
 );
 CREATE INDEX _queue_follow_ups_by_queue ON _queue_follow_ups (queue);
 

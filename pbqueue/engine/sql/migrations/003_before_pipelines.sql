@@ -1,30 +1,31 @@
 -- Room in format 2 for durable steps, tenants, shared limits, lasting keys and running times.
 
--- The checkpoints of a task, in the order in which they were stored.
+-- The checkpoints of a task. Their rowids give the order in which they were stored.
 CREATE TABLE _queue_steps (
-  task TEXT,
-  number INT,
+  task TEXT NOT NULL,
   name TEXT NOT NULL,
   kind TEXT NOT NULL,
-  value TEXT,
   started REAL NOT NULL,
   ended REAL,
-  PRIMARY KEY (task, number),
+  until REAL,                      -- when a sleep ends, or a wait times out
+  value TEXT,
   UNIQUE (task, name)
 );
 
 -- What was sent to a task and not yet received.
-CREATE TABLE _queue_signals (id INTEGER PRIMARY KEY, task TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL);
+CREATE TABLE _queue_signals (
+  id INTEGER PRIMARY KEY,
+  task TEXT NOT NULL,
+  name TEXT NOT NULL,
+  sent REAL NOT NULL,
+  misfit TEXT,                     -- why the task has set it aside
+  value TEXT NOT NULL
+);
 CREATE INDEX _queue_signals_by_task ON _queue_signals (task, name);
 
--- The tasks that a step has spawned.
-CREATE TABLE _queue_children (
-  task TEXT,
-  step TEXT,
-  number INT,
-  child TEXT NOT NULL UNIQUE,
-  PRIMARY KEY (task, step, number)
-) WITHOUT ROWID;
+-- The unfinished tasks that a join waits for.
+CREATE TABLE _queue_joins (task TEXT, name TEXT, child TEXT, queue TEXT NOT NULL, PRIMARY KEY (task, name, child)) WITHOUT ROWID;
+CREATE INDEX _queue_joins_by_child ON _queue_joins (child);
 
 -- The last place that each tenant has in a line.
 CREATE TABLE _queue_tenants (

@@ -21,7 +21,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument
-        add("modules", nargs="*", help="More modules with handlers, besides each app's `tasks`.")
+        add("modules", nargs="*", help="More modules with tasks, besides each app's `tasks`.")
         add("--queue", action="append", help="Run only this queue. Repeatable.")
         add("--processes", type=int, default=1, help="How many processes to run.")
         add("--concurrency", type=int, help="The most jobs at once in each process.")
@@ -38,8 +38,9 @@ class Command(BaseCommand):
         names = "processes concurrency grace burst reload max_tasks max_memory log_format log_level"
         options = {name: given[name] for name in names.split()}
         connections.close_all()  # a fork must not share them
+        os.environ["PBQUEUE_DJANGO_MODULES"] = " ".join(given["modules"])
         try:
-            plan = Plan([*targets, *given["modules"]], **options)
+            plan = Plan(targets, **options)
             if plan.reload:  # its children must not inherit the project's modules
                 os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
                 os.execv(

@@ -1,0 +1,91 @@
+-- Durable steps: the checkpoints of a task, and the waits for which it parks.
+--
+-- A task's `durable` is 0 until it has any. Then it is 1 while it has only a few small steps, which are
+-- deleted with its row, and 2 if it has more, or signals, children or output, which upkeep deletes.
+
+-- The hot call of workflows. It leaves no receipt, since a repeat stores the same again.
+CREATE CALL checkpoint ON queue_checkpoints (steps) BEGIN
+  CALL store_step (**item.value) FROM $each(:steps) item;
+END;
+
+-- A step that has not `ended` is a wait. `durable` is given when the task's row must change.
+CREATE VERB store_step ON queue_checkpoints (
+  task TEXT, claim TEXT, name TEXT, kind TEXT, value TEXT, started NUMBER, ended NUMBER, until NUMBER, durable NUMBER
+) BEGIN
+  $fence(:claim, :task);
+
+  REPLACE INTO _queue_steps (task, name, kind, started, ended, until, value)
+  VALUES (:task, :name, :kind, :started, :ended, :until, :value);
+
+  UPDATE queue_tasks SET durable = max(durable, :durable), attempts = 0, stalls = 0 WHERE :durable AND id = :task;
+END;
+
+CREATE MACRO fence (claim, task) AS SELECT RAISE(ABORT, 'the lease is lost') WHERE NOT $holds(:claim, :task);
+CREATE MACRO the_step (task, name) AS task = :task AND name = :name;
+CREATE MACRO mark_durable (task) AS UPDATE queue_tasks SET durable = 2 WHERE id = :task AND durable < 2;
+
+-- A page of a task's steps by name, each as `Checkpoint` has it, and whether more follow.
+-- The values of the kind 'result' are read by `results`.
+CREATE QUERY steps (task, after, with_values) BEGIN
+  $answer((
+    SELECT json_array(json_group_array(json_array(name, kind, iif(kind = 'result' OR NOT :with_values, NULL, (
+      SELECT value FROM _queue_steps WHERE $the_step(:task, page.name)
+    )), started, ended, until, number)), max(name) < (SELECT max(name) FROM _queue_steps WHERE task = :task))
+    FROM (
+      SELECT *, total(size) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before FROM (
+        SELECT name, kind, started, ended, until, rowid AS number,
+          iif(kind = 'result', 0, octet_length(value)) * (SELECT :with_values) AS size
+        FROM _queue_steps WHERE task = :task AND name > :after ORDER BY name LIMIT 2500
+      )
+    ) page WHERE before < $reply_bytes
+  ));
+END;
+
+-- End a wait. A task that is about to park is told by its lock, and `settle` then makes it ready.
+CREATE VERB unpark ON queue_commands (task TEXT) BEGIN
+  UPDATE queue_locks SET woken = true WHERE task = :task;
+
+  CALL move (task => id, state => 'ready', due => $now)
+  FROM queue_tasks WHERE id = :task AND parked_on != '' AND parked_on != $retrying_children;
+END;
+
+-- Drop a step of an ended task, with all that were stored after it. Replies with whether there was one.
+CREATE COMMAND rewind (task, name) BEGIN
+  $reply(false);
+  CALL rewind_from (call => NEW.id, task => task, queue => NEW.queue, number => rowid)
+  FROM _queue_steps WHERE $the_step(:task, :name) AND $state_here(:task) IN $ended;
+END;
+
+CREATE VERB rewind_from ON queue_commands (call TEXT, task TEXT, queue TEXT, number NUMBER) BEGIN
+  CALL drop_step (task => task, queue => :queue, name => name)
+  FROM _queue_steps WHERE task = :task AND +rowid >= :number AND kind != 'result' ORDER BY name;
+
+  UPDATE queue_commands SET reply = true WHERE id = :call;
+END;
+
+CREATE VERB drop_step ON queue_commands (task TEXT, queue TEXT, name TEXT) BEGIN
+  INSERT INTO _queue_follow_ups (queue, task, state, after, until)
+  SELECT :queue, :task, 'drop_children', json_extract(chunk.value, '$[0]'), json_extract(chunk.value, '$[0]') || 'z'
+  FROM json_each((SELECT value FROM _queue_steps WHERE $the_step(:task, :name) AND kind = 'spawn')) chunk;
+
+  DELETE FROM _queue_steps WHERE $the_step(:task, :name);
+END;
+
+-- One bounded step of deleting what a deleted task has left.
+CREATE VERB delete_run ON queue_commands (queue TEXT, task TEXT, most NUMBER) BEGIN
+  CALL delete_run_row (step => rowid) FROM _queue_steps WHERE task = :task ORDER BY name LIMIT :most;
+  CALL delete_run_row (signal => id) FROM _queue_signals WHERE task = :task ORDER BY name LIMIT :most;
+  CALL delete_run_row (output => id) FROM queue_output WHERE task = :task ORDER BY position LIMIT :most;
+
+  INSERT INTO _queue_follow_ups (queue, task, state) SELECT :queue, :task, 'delete_run' WHERE coalesce(
+    (SELECT 1 FROM _queue_steps WHERE task = :task ORDER BY name),
+    (SELECT 1 FROM _queue_signals WHERE task = :task ORDER BY name),
+    (SELECT 1 FROM queue_output WHERE task = :task ORDER BY position)
+  );
+END;
+
+CREATE VERB delete_run_row ON queue_commands (step NUMBER = 0, signal NUMBER = 0, output TEXT = '') BEGIN
+  DELETE FROM _queue_steps WHERE rowid = :step;
+  DELETE FROM _queue_signals WHERE id = :signal;
+  DELETE FROM queue_output WHERE id = :output;
+END;

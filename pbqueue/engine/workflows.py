@@ -1,0 +1,155 @@
+"""A task's checkpoints, signals and children, and the calls that change them."""
+
+import json
+from typing import Any, Literal, NamedTuple
+
+from pbqueue.engine import calls, commands
+from pbqueue.engine.calls import CALL_BYTES, wire_size
+from pbqueue.errors import InvalidOption, TaskNotFound
+from pbqueue.model.values import Signal, State, Step, moment
+from pbqueue.wire.calls import Call
+from pbqueue.wire.session import Session
+from pbqueue.wire.steps import Steps
+
+STEPS_PER_CALL = 500
+IDS_PER_CALL = 1000
+FEW, MANY = 1, 2
+"""The values of a task's `durable`: see steps.sql."""
+
+Kind = Literal["step", "sleep", "receive", "spawn", "join", "failed_join", "result"]
+Fence = dict[str, str]
+"""The `task` and the `claim` of a job."""
+
+
+class Checkpoint(NamedTuple):
+    """Times are on the server's clock. One that has not ended is a wait, or half of a spawn."""
+
+    name: str
+    """A backslash starts the part that only pbqueue reads."""
+    kind: Kind
+    value: str | None
+    started: float
+    ended: float | None
+    until: float | None = None
+    number: int = 0
+
+
+def load(session: Session, task_id: str, *, with_values: bool = True) -> Steps[list[Checkpoint]]:
+    found: list[Checkpoint] = []
+    while True:
+        after = found[-1].name if found else ""
+        params = {"task": task_id, "after": after, "with_values": with_values}
+        rows, has_more = yield from calls.query(session, "steps", params=params)
+        found += (Checkpoint(*row) for row in rows)
+        if not has_more:
+            return found
+
+
+def steps(session: Session, task_id: str) -> Steps[list[Step]]:
+    """Those that have ended, in the order in which they were stored."""
+    stored = yield from load(session, task_id, with_values=False)
+    return [
+        Step(one.name.partition("\\")[0], one.kind, moment(one.started), moment(one.ended))
+        for one in sorted(stored, key=lambda one: one.number)
+        if one.ended and not one.name.startswith("\\")
+    ]
+
+
+class Checkpoints:
+    """The checkpoints that one call stores, all or none. It is refused if a lease is lost."""
+
+    def __init__(self) -> None:
+        self._rows: list[dict[str, Any]] = []
+        self._size = 0
+
+    def add(self, fence: Fence, checkpoint: Checkpoint, durable: int) -> bool:
+        name, kind, value, started, ended, until, _ = checkpoint
+        size = self._size + 1000 + wire_size(value or "")
+        if self._rows and (size > CALL_BYTES or len(self._rows) == STEPS_PER_CALL):
+            return False
+        own = {"name": name, "kind": kind, "value": value, "started": started, "ended": ended}
+        self._rows.append({**fence, **own, "until": until, "durable": durable})
+        self._size = size
+        return True
+
+    def call(self) -> Call:
+        return calls.prepare("checkpoint", params={"steps": self._rows})
+
+    def store(self, session: Session) -> Steps[list[None]]:
+        yield from calls.make(session, self.call())
+        return [None] * len(self._rows)
+
+
+def receive(
+    session: Session, fence: Fence, step: str, name: str, timeout: float | None, misfit: str | None
+) -> Steps[Checkpoint]:
+    params = {**fence, "step": step, "name": name, "timeout": timeout, "misfit": misfit}
+    return Checkpoint(*(yield from _routine(session, "receive", params)))
+
+
+def send(session: Session, queue: str, task_id: str, name: str, value: str) -> Steps[bool]:
+    params = {"task": task_id, "name": name, "value": value}
+    state, has_no_room = yield from commands.run(session, "send", queue, params)
+    if state is None:
+        raise TaskNotFound(
+            f"Queue {queue!r} has no task {task_id!r}. It has ended and was deleted, "
+            "or the id is wrong."
+        )
+    if has_no_room:
+        raise InvalidOption(f"Task {task_id} has 10,000 signals that it has not received.")
+    return bool(state != "succeeded")
+
+
+def signals(session: Session, task_id: str) -> Steps[list[Signal]]:
+    rows = yield from calls.query(session, "signals", params={"task": task_id})
+    return [Signal(name, moment(sent), misfit) for name, sent, misfit in rows]
+
+
+def would_deadlock(
+    session: Session, task_id: str, queue: str, groups: list[str], keys: list[str]
+) -> Steps[bool]:
+    params = {"task": task_id, "groups": groups, "keys": keys}
+    return bool((yield from calls.query(session, "would_deadlock", queue, params)))
+
+
+def join(session: Session, fence: Fence, name: str, ids: list[str]) -> Steps[bool]:
+    """Returns whether any of the tasks has not ended. The job's task is woken when all have."""
+    return bool((yield from _routine(session, "join", {**fence, "name": name, "ids": ids})))
+
+
+def results(session: Session, task_id: str, ids: list[str]) -> Steps[list[list[Any]]]:
+    """[state, result or reason] for each. The state of a task that is missing is None."""
+    found: list[list[Any]] = []
+    while len(found) < len(ids):
+        params = {"task": task_id, "ids": ids[len(found) :]}
+        found += yield from calls.query(session, "results", params=params)
+    return found
+
+
+class Child(NamedTuple):
+    id: str
+    queue: str
+    state: State
+
+
+def children(session: Session, task_id: str) -> Steps[list[Child]]:
+    """In the order in which they were spawned."""
+    found: list[Child] = []
+    while True:
+        params = {"task": task_id, "after": found[-1].id if found else ""}
+        rows = yield from calls.query(session, "children", params=params)
+        found += (Child(*row) for row in rows)
+        if len(rows) < 2500:
+            return found
+
+
+def _routine(session: Session, verb: str, params: dict[str, Any]) -> Steps[Any]:
+    """The follow-ups of other tasks are left to upkeep."""
+    reply = yield from commands.send(session, verb, params=params)
+    yield from commands.follow_through(session, reply._replace(has_follow_ups=False))
+    return reply.value
+
+
+def spawned_ids(checkpoint: Checkpoint) -> list[tuple[str, int, dict[str, str]]]:
+    """For each call of a spawn: the start of its ids, how many, and the holders of their keys."""
+    return [(start, count, holders) for start, count, holders in json.loads(checkpoint.value or "")]

@@ -1,0 +1,224 @@
+"""One run of a handler that uses durable steps: what is stored, and what is under way."""
+
+import contextvars
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from pbqueue.engine import report, workflows
+from pbqueue.engine.group_commit import GroupCommit
+from pbqueue.engine.workflows import FEW, MANY, Checkpoint, Checkpoints, Kind
+from pbqueue.errors import AlreadySettled, Fail, InvalidOption, LeaseLost, Parked, RequestTooLarge
+from pbqueue.model import options
+from pbqueue.wire import records
+from pbqueue.wire.calls import Refused
+from pbqueue.wire.steps import Pause, SingleFlight, Steps, caller
+from pbqueue.worker import heartbeat, write_back
+from pbqueue.worker.claims import ClaimedTask
+from pbqueue.worker.control import ControlLoop
+from pbqueue.worker.workflow.output import Output
+
+T = TypeVar("T")
+
+MAX_STEPS = 50_000
+FEW_STEPS, FEW_BYTES = 100, 100_000  # so few are deleted together with their task's row
+LOOK_GAP = 0.01
+
+
+class Misuse(InvalidOption, Fail):
+    """Another attempt would end the same way."""
+
+
+class Activity:
+    """A step that is running, or a call that is under way. The task parks only once none is."""
+
+    def __init__(self, run: "Run", name: str = "") -> None:
+        self.run = run
+        self.name = name
+        self.outer = run.current_step()
+        self.waits = 0
+        """How many waits inside it are holding it up."""
+        self.writes: records.Writes | None = None
+        self.chunks: list[int] = []
+        """The positions of what it has emitted."""
+
+
+in_step: contextvars.ContextVar[Activity | None] = contextvars.ContextVar("step", default=None)
+
+
+class Run:
+    def __init__(self, task: ClaimedTask) -> None:
+        self.task = task
+        self.session = task.queue.session
+        self.fence = {"task": task.id, "claim": task.claim.id}
+        self.stored: dict[str, Checkpoint] = {}
+        self.names: dict[str, Kind] = {}
+        """Those that this run has used."""
+        self.counts: dict[str, int] = {}
+        """Of receives, by name."""
+        self.children = 0
+        self.active: set[Activity] = set()
+        self.waiting: dict[object, tuple[str, str, float | None]] = {}
+        self.changed_at = time.monotonic()
+        self.output: Output | None = None
+        self._is_loaded = not task.details.durable
+        self._loading = SingleFlight()
+        self._unstored: dict[str, tuple[Checkpoint, records.Writes | None]] = {}
+        self._durable = task.details.durable
+        self._bytes = 0
+        self._is_over = False
+
+    @property
+    def clock(self) -> float:
+        return time.monotonic() + self.task.claim.clock_offset
+
+    def current_step(self) -> Activity | None:
+        step = in_step.get()
+        return step if step and step.run is self and step in self.active else None
+
+    def check(self) -> None:
+        """Nothing new begins in a run that is ending."""
+        task = self.task
+        if task.stop:
+            raise task.stop
+        if task.is_parked or self._is_over:
+            raise Parked
+        if task.chosen:
+            raise AlreadySettled(f"Task {task.id} was settled before.")
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        self.active.add(activity := Activity(self))
+        try:
+            yield
+        finally:
+            self.rest(activity)
+
+    def rest(self, activity: Activity) -> None:
+        self.changed_at = time.monotonic()
+        self.active.discard(activity)
+
+    def call(self, steps: Steps[T]) -> Steps[T]:
+        """A call that the claim fences."""
+        with self.busy():
+            try:
+                return (yield from self.task.patiently(steps))
+            except Refused:
+                yield from self.task.patiently(heartbeat.touch(self.task))
+                if self.task.stop:
+                    raise self.task.stop from None
+                raise
+
+    # Reading what is stored.
+
+    def load(self) -> Steps[None]:
+        while not self._is_loaded:
+            yield from self._loading.run(caller(), self._load)
+
+    def _load(self) -> Steps[None]:
+        found = yield from self.call(workflows.load(self.session, self.task.id))
+        stored = {one.name: one for one in found if one.kind != "result"}
+        output = Output(self.task)
+        if self._durable == MANY:
+            yield from self.call(output.load(name for name, one in stored.items() if one.ended))
+        if not self._is_loaded:
+            self.stored, self.output, self._is_loaded = stored, output, True
+            self._bytes = sum(len(one.value or "") for one in found)
+
+    def open(self, name: object, kind: Kind) -> Steps[Checkpoint | None]:
+        """Take a name for this run. Returns what is stored under it, if that is of this kind."""
+        self.check()
+        checked = options.name("A step's name", name)
+        if checked in self.names and not kind == self.names[checked] == "receive":
+            raise Misuse(
+                f"The name {checked!r} is used twice in one run. "
+                'Give each step its own, as in f"page-{number}".'
+            )
+        self.names[checked] = kind
+        try:
+            yield from self.load()
+        except BaseException:
+            del self.names[checked]
+            raise
+        return self.find(checked, kind)
+
+    def find(self, name: str, *kinds: Kind) -> Checkpoint | None:
+        stored = self.stored.get(name)
+        if not stored and len(self.stored) >= MAX_STEPS:
+            raise Misuse(
+                f"A task holds at most {MAX_STEPS:,} steps. Have it push a new task to carry on."
+            )
+        return stored if stored and stored.kind in kinds else None
+
+    # Storing.
+
+    def store(self, checkpoint: Checkpoint, writes: records.Writes | None = None) -> Steps[None]:
+        """If this is interrupted, `close` stores it."""
+        self._unstored[checkpoint.name] = checkpoint, writes
+        try:
+            if self.output:
+                yield from self.call(self.output.flush())
+            yield from self.call(self._send(checkpoint, writes))
+        except Exception:
+            self._unstored.pop(checkpoint.name, None)
+            raise
+        self._unstored.pop(checkpoint.name, None)
+        self.note_progress(checkpoint)
+
+    def _send(self, checkpoint: Checkpoint, writes: records.Writes | None) -> Steps[None]:
+        self._bytes += len(checkpoint.value or "")
+        size = FEW if len(self.stored) < FEW_STEPS and self._bytes < FEW_BYTES else MANY
+        row = self.fence, checkpoint, 0 if size <= self._durable and self.task.progressed else size
+        if writes and writes.items:
+            yield from self._send_with(writes, *row)
+        else:
+            sharing = self.session.local(GroupCommit)
+            try:
+                yield from sharing.submit(Checkpoints, Checkpoints, *row)
+            except (Refused, RequestTooLarge):  # perhaps for another job's sake
+                (alone := Checkpoints()).add(*row)
+                yield from alone.store(self.session)
+        self._durable = max(self._durable, size)
+
+    def _send_with(
+        self, writes: records.Writes, fence: dict[str, str], checkpoint: Checkpoint, durable: int
+    ) -> Steps[None]:
+        """The receipt of an empty report makes a repeat of the batch harmless."""
+        (alone := Checkpoints()).add(fence, checkpoint, durable)
+        first = writes.first_call = writes.first_call or report.prepare([], [])
+        last = write_back.skipping_own_changes(self.task, first, writes)
+        made = [first, alone.call()]
+        (receipt, _) = yield from records.commit(self.session, made, [*writes.items, *last])
+        self.session.local(ControlLoop).pass_on(report.read(receipt.reply).notifications)
+
+    def note_progress(self, checkpoint: Checkpoint) -> None:
+        """The attempts and the stalls before a new checkpoint no longer count."""
+        self.stored[checkpoint.name] = checkpoint
+        self.task.progressed = True
+
+    def close(self, *, has_succeeded: bool) -> Steps[None]:
+        """The handler has ended. Steps that are still running store their results first."""
+        self._is_over = True
+        while self.active and not self.task.stop:
+            yield Pause(LOOK_GAP)
+        if isinstance(self.task.stop, LeaseLost):
+            return
+        for checkpoint, writes in list(self._unstored.values()):
+            yield from self.store(checkpoint, writes)
+        if self.output:
+            if has_succeeded:
+                self.output.finish()
+            yield from self.call(self.output.flush())
+
+
+_making = threading.Lock()
+
+
+def run_of(task: ClaimedTask) -> Run:
+    if not isinstance(run := task.run, Run):
+        with _making:
+            run = task.run if isinstance(task.run, Run) else Run(task)
+            task.run = run
+    return run

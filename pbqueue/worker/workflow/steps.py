@@ -1,0 +1,97 @@
+"""A step: a function whose result is stored, so that it does not run again."""
+
+import functools
+import inspect
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+from pbqueue.engine.workflows import Checkpoint
+from pbqueue.errors import Fail, PayloadError
+from pbqueue.model import annotations, options
+from pbqueue.model.codec import Codec, Loose, codec_for
+from pbqueue.wire.steps import Steps
+from pbqueue.worker import heartbeat
+from pbqueue.worker.workflow.run import Activity, Misuse, Run, in_step
+
+_LOOSE = Loose()
+
+
+class Unstorable(PayloadError, Fail):
+    """Another attempt would pay for the step again, and end the same way."""
+
+
+class Step(Activity):
+    """Its `with` block is the call of the function."""
+
+    def __init__(self, run: Run, name: str, codec: Codec[Any], stored: Checkpoint | None) -> None:
+        super().__init__(run, name)
+        self.is_stored = stored is not None
+        self._codec = codec
+        self._text = stored.value if stored else None
+        self._started = run.clock
+        self._has_result = False
+
+    def result(self) -> Any:
+        return self._codec.decode(self._text or "null", f"stored result of step {self.name!r}")
+
+    def __enter__(self) -> Self:
+        self.run.active.add(self)
+        self._token = in_step.set(self)
+        return self
+
+    def store(self, value: object) -> Steps[Any]:
+        """Returns the value as a later run will read it."""
+        if inspect.iscoroutine(value):
+            value.close()
+            raise Misuse(f"Step {self.name!r} is async. Use `await job.astep(...)`.")
+        try:
+            self._text = self._codec.encode(value, f"result of step {self.name!r}")
+        except PayloadError as error:
+            raise Unstorable(str(error)) from None
+        checkpoint = Checkpoint(self.name, "step", self._text, self._started, self.run.clock)
+        self._has_result = True
+        try:
+            yield from self.run.store(checkpoint, self.writes)
+        except Exception:
+            self._has_result = False
+            raise
+        return self.result()
+
+    def __exit__(self, *_: object) -> None:
+        in_step.reset(self._token)
+        if not self._has_result:  # so the handler may try it again
+            del self.run.names[self.name]
+            if self.run.output:
+                self.run.output.abandon(self.chunks)
+        self.run.rest(self)
+
+
+def begin(run: Run, name: str, function: Callable[..., Any]) -> Steps[Step]:
+    codec = _codec_of(function)
+    stored = yield from run.open(name, "step")
+    if not stored:
+        if time.monotonic() > run.task.claim.good_until:  # another worker may be running it
+            yield from run.call(heartbeat.touch(run.task))
+        run.check()
+    return Step(run, name, codec, stored)
+
+
+def _codec_of(function: Callable[..., Any]) -> Codec[Any]:
+    if not callable(function):
+        wanted = 'a function, with its arguments after it, as in job.step("ocr", ocr, doc)'
+        raise options.invalid("What a step runs", type(function), wanted)
+    if getattr(function, "__name__", "") == "<lambda>":
+        return _LOOSE
+    plain = getattr(function, "__func__", function)
+    is_global = inspect.isfunction(plain) and not plain.__closure__
+    return _remembered(plain) if is_global else _by_annotation(function)
+
+
+def _by_annotation(function: Callable[..., Any]) -> Codec[Any]:
+    with annotations.naming_what_is_missing(function):
+        kind = annotations.returned(function)
+    return _LOOSE if kind in (Any, object) else codec_for(kind)
+
+
+_remembered = functools.lru_cache(maxsize=1024)(_by_annotation)
