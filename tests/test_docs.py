@@ -55,7 +55,7 @@ def test_the_reference_names_every_export_and_every_async_twin():
     twins = {
         name[1:]
         for face in faces
-        for name, member in vars(face).items()
+        for name, member in inspect.getmembers(face)
         if inspect.iscoroutinefunction(member)
     }
     assert set(re.findall(r"◆ `(\w+)", text)) == twins

@@ -34,16 +34,19 @@ def user_token(api, email):
 
 
 def assert_shut_out(server, api, token, names):
-    """Every collection has a row to find, and none is read, made, changed or deleted."""
+    """No row of any collection is read, made, changed or deleted."""
     queue = Queue("secrets", connection=server.connection())
     queue.push_many([1, 2], owner="someone")
     queue.push(3)
     queue.reserve(30).fail("no")
     job = queue.reserve(30)
+    job.emit("secret")
     with Api(server, token) as stranger:
         for name in names:
             path = f"/collections/{name}/records"
-            one = f"{path}/{api.records(name)[0]['id']}"
+            stored = api.records(name)
+            assert stored or name == "queue_checkpoints", "which stores no records"
+            one = f"{path}/{stored[0]['id'] if stored else 'none'}"
             listed = stranger.get(path)
             assert listed.status_code == 403 or listed.json()["items"] == [], name
             body = {"queue": "secrets", "task": 1, "op": "pause", "args": '{"x": "1"}'}

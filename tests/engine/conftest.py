@@ -25,7 +25,8 @@ def host(_spare_server):
     yield host
     for kind in ("trigger", "table"):
         mine = f"SELECT name FROM sqlite_schema WHERE type = '{kind}' AND name GLOB '_*queue_*'"
-        if names := host.sql(mine):
-            host.sql("".join(f"DROP {kind} `{name}`;" for (name,) in names))
+        names = host.sql(mine)
+        for first in range(0, len(names), 40):  # a request holds 5,000 bytes
+            host.sql("".join(f"DROP {kind} `{name}`;" for (name,) in names[first : first + 40]))
     kept = [collection for collection in original.values() if not collection["system"]]
     host.ok("PUT", "/collections/import", {"collections": kept, "deleteMissing": True})

@@ -186,7 +186,7 @@ def test_a_command_passes_over_the_tasks_of_other_queues(engine):
     running, failed, ready = tasks = engine.push_all("abc")
     engine.settle(engine.claim(2)[1], "failed")
     assert engine.command("cancel", ids=tasks, queue="other") == 0
-    assert engine.command("retry", delays={failed: 0}, queue="other") == 0
+    assert engine.command("retry", delays={failed: 0}, states=["failed"], queue="other") == 0
     assert engine.command("purge", ids=[ready], state="ready", queue="other") == 0
     assert engine.command("purge", ids=[running], state="running") == 0
     assert engine.states(*tasks) == ["running", "failed", "ready"]

@@ -212,7 +212,7 @@ def test_a_task_whose_time_is_up_does_not_hold_its_key(engine, api):
     api.sql(time_is_up)
     second = engine.push(key="k", expires=600)
     api.sql(time_is_up)
-    assert engine.command("retry", delays={failed: 0}) == 1
+    assert engine.command("retry", delays={failed: 0}, states=["failed"]) == 1
     assert engine.states(failed, first, second) == ["ready", "expired", "expired"]
 
 

@@ -49,7 +49,7 @@ def test_a_frozen_sample_is_whole_after_an_import_of_the_schema(host, version):
     assert [job.payload for job in engine.claim()] == [2**70, "ready"]
     (lock,) = (lock for lock in host.records("queue_locks") if lock["task"] == ids["running"])
     assert engine.settle(Claimed(lock["task"], lock["claim"], "jobs", "", None), "succeeded")
-    engine.command("retry", delays={ids["failed"]: 0})
+    engine.command("retry", delays={ids["failed"]: 0}, states=["failed"])
     follower, retried = engine.claim()
     assert engine.settle(retried, "succeeded")
     engine.upkeep()

@@ -114,11 +114,11 @@ def test_the_dashboard_cannot_take_a_field_from_under_the_triggers(host):
 
 def test_no_field_that_the_user_adds_can_capture_a_name_in_the_engines_sql(host):
     words = set(re.findall(r"(?<![\w.'])[a-z][a-z_]*(?![\w.('])", engine_sql()))
-    words -= {"id", "rowid", "true", "false"}
+    words -= {"id", "rowid", "true", "false", "null", "expand"}  # which no field may be called
     collections = json.loads(schema.as_json())
     for fields in (collection["fields"] for collection in collections if "fields" in collection):
         fields += map(text, sorted(words - {field["name"] for field in fields}))
-    assert host.load(collections).is_success
+    assert (loaded := host.load(collections)).is_success, loaded.text
     host.connection.import_schema()
     tour(host.connection, host)
     assert faults(host) == []

@@ -87,7 +87,7 @@ def test_deleted_collections_and_triggers_are_put_back(host):
     host.engine.claim(1)
     ((trigger,),) = host.sql("SELECT name FROM sqlite_schema WHERE name GLOB '*_task_deleted_*'")
     host.sql(f"DROP TRIGGER {trigger}; DELETE FROM queue_tasks WHERE task = '\"c\"'")
-    for name in ("stats", "commands", "queries", "reports", "exchanges", "locks"):
+    for name in "stats commands queries reports exchanges checkpoints output locks".split():  # noqa: SIM905
         host.ok("DELETE", f"/collections/queue_{name}")
     host.connection.import_schema()
     assert host.engine.counts() == {"ready": 2}

@@ -174,7 +174,13 @@ class Machine(RuleBasedStateMachine):
     @rule(pick=PICK, late=LATE)
     def retry(self, pick, late):
         task = recent((name for name, one in self.model.tasks.items() if one.end == "failed"), pick)
-        self.command("retry", "", {"delays": {task: 0}}, lambda: self.model.retry(task), late)
+        self.command(
+            "retry",
+            "",
+            {"delays": {task: 0}, "states": ["failed"]},
+            lambda: self.model.retry(task),
+            late,
+        )
 
     @rule(queue=QUEUES, seconds=st.sampled_from([0, 0, 3600]), late=LATE)
     def pause_or_resume(self, queue, seconds, late):

@@ -70,8 +70,11 @@ LOAD = """
         note("ran", number)
 
     acts = {"push": push, "transaction": transact, "worker": lambda _: queue.wait()}
-    for thread in [threading.Thread(target=until_refused, args=act) for act in acts.items()]:
+    threads = [threading.Thread(target=until_refused, args=act) for act in acts.items()]
+    for thread in threads:
         thread.start()
+    for thread in threads:
+        thread.join()
 """
 
 

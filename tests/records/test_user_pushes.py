@@ -98,7 +98,8 @@ def test_a_user_cannot_change_a_status_or_reach_the_other_collections(queue, ada
     for collection in api.ok("GET", "/collections?perPage=100")["items"]:
         if collection["name"].startswith("queue_") and collection["name"] != "queue_status":
             path = f"/collections/{collection['name']}/records"
-            assert ada.get(path).status_code == 403
+            is_owned = collection["name"] == "queue_output"
+            assert ada.get(path).status_code == (200 if is_owned else 403)
             assert ada.post(path, json={"queue": "jobs", "task": 1}).is_client_error
     assert ada.get(f"{STATUS}?filter=queue_locks_via_needs_status.id!=''").is_client_error
 

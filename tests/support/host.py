@@ -76,7 +76,7 @@ class Host(Api):
         assert (status.failed.year, status.failed_reason) == (2024, "Error: no")
         self.engine.upkeep(reap=True)
         self.engine.sweep()
-        assert self.engine.command("retry", delays={failed: 0}) == 1
+        assert self.engine.command("retry", delays={failed: 0}, states=["failed"]) == 1
         jobs = self.engine.claim()
         assert [job.id for job in jobs] == [pending, locked, failed]
         assert [job.payload for job in jobs] == [{"n": 0}, {"n": 1}, {"n": 2}]

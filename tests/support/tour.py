@@ -32,7 +32,7 @@ def _outcomes(engine):
     assert engine.settle(job, "failed", reason="why", summary="why", attempts=1)
     assert not engine.settle(job, "succeeded")
     assert [error.error for error in engine.status(task).errors] == ["why"]
-    assert engine.command("retry", delays={task: 0}) == 1
+    assert engine.command("retry", delays={task: 0}, states=["failed"]) == 1
     assert engine.settle(engine.claim()[0], "succeeded", result="18446744073709551617", wait=600)
     assert engine.status(task).result_json == "18446744073709551617"
     assert engine.command("purge", ids=[task], state="succeeded") == 1

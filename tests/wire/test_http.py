@@ -97,7 +97,8 @@ def test_a_forward_proxy_gets_the_address_and_its_login(
     with front(server, greet) as port, socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
-        monkeypatch.setattr(http, "proxy_for", lambda url: f"http://me:pw@127.0.0.1:{port}")
+        proxies = {address: f"http://me:pw@127.0.0.1:{port}"}  # other tests' streams may linger
+        monkeypatch.setattr(http, "proxy_for", lambda url: proxies.get(url.netloc.decode()))
         assert push_both_ways(server, f"{scheme}://{address}") == 2
     for head in heads:
         assert address.encode() in head.split(b"\r\n")[0] and b"Basic bWU6cHc=" in head

@@ -3,6 +3,7 @@
 import asyncio
 import pickle
 import signal
+import sys
 import threading
 
 import pytest
@@ -41,7 +42,10 @@ def test_a_job_keeps_its_thread_pool_while_the_program_ends(queue, programs):
     ending = "while not pathlib.Path('started').exists(): time.sleep(0.01)"
     process = programs.start(programs.write("app.py", SLOW_LOOKUP + ending))
     assert process.wait(30) == 0
-    assert programs.lines("ended") and not queue.tasks()
+    if (3, 12) <= sys.version_info < (3, 12, 3):  # which start no thread once the main one ends
+        assert [(task.state, task.attempts) for task in queue.tasks()] == [("ready", 0)]
+    else:
+        assert programs.lines("ended") and not queue.tasks()
 
 
 def test_a_handlers_own_child_process_still_dies_of_sigterm(queue, programs):
