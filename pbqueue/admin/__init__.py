@@ -8,16 +8,19 @@ from pbqueue.admin.diagnosis import awhy, why
 from pbqueue.admin.failures import Cause, acauses, aretry_cause, causes, pattern_of, retry_cause
 from pbqueue.admin.lookup import afind_task, find_task
 from pbqueue.admin.metrics import PROMETHEUS_TYPE, aprometheus, prometheus
+from pbqueue.admin.runs import RunInfo, arun_info, run_info
 
 __all__ = [
     "PROMETHEUS_TYPE",
     "Cause",
     "Finding",
+    "RunInfo",
     "acauses",
     "adoctor",
     "afind_task",
     "aprometheus",
     "aretry_cause",
+    "arun_info",
     "awhy",
     "causes",
     "doctor",
@@ -25,5 +28,6 @@ __all__ = [
     "pattern_of",
     "prometheus",
     "retry_cause",
+    "run_info",
     "why",
 ]

@@ -4,12 +4,13 @@ from datetime import UTC, datetime
 
 from pbqueue.admin import bindings
 from pbqueue.admin.phrases import clock, command, count, some, span
+from pbqueue.admin.runs import awaited
 from pbqueue.client.connection import Connection
-from pbqueue.engine import calls, queues, tasks
+from pbqueue.engine import calls, queues, tasks, workflows
 from pbqueue.engine.workers import listed as list_workers
 from pbqueue.errors import SchemaError
 from pbqueue.model import options
-from pbqueue.model.values import HeldTask, QueueInfo, State, Status, WorkerInfo
+from pbqueue.model.values import ENDED, HeldTask, QueueInfo, State, Status, WorkerInfo
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
@@ -122,7 +123,8 @@ class _Case:
         return f"is moving: {workers} for {backlog}"
 
     def _nothing_ready(self) -> Steps[str]:
-        info, parents = self._info, (yield from self._awaited_parents())
+        info, first_blocked = self._info, (yield from self._first("blocked", tasks.PAGE))
+        parents = yield from self._awaited_parents(first_blocked)
         blocked = f"has {count(info.blocked, 'blocked task')}, waiting on the"
         behind = f", and {count(info.waiting, 'task')} waiting in groups" if info.waiting else ""
         if failed := next((parent for parent in parents if parent.state == "failed"), None):
@@ -136,13 +138,34 @@ class _Case:
         if parent := next(iter(parents), None):
             advice = "" if parent.queue == info.queue else f": ask {command('why', parent.queue)}"
             return f"{blocked} {parent.state} parent {parent.id} in {parent.queue}{advice}"
+        if parked := next((task for task in first_blocked if task.waits_for), None):
+            return f"has {count(info.blocked, 'blocked task')}: {(yield from self._parked(parked))}"
         if soonest := (yield from self._first("scheduled", 1)):
             scheduled = count(info.scheduled, "scheduled task")
+            if soonest[0].waits_for:
+                waiting = yield from self._parked(soonest[0])
+                return f"has nothing ready: of {scheduled}{behind}, {waiting}"
             return f"has nothing ready: of {scheduled}{behind}, {self._due(soonest[0])}"
         if info.failed:
             failures = count(info.failed, "failed task")
             return f"has nothing to run, and {failures}: see {command('errors', info.queue)}"
         return f"has nothing ready{behind}" if info.pending_tasks else "is empty"
+
+    def _parked(self, task: Status) -> Steps[str]:
+        wait = task.waits_for[0]
+        waiting = f"{task.id} waits for {awaited(wait)}"
+        if wait.kind == "receive":
+            signals = yield from workflows.signals(self._session, task.id)
+            misfits = [one.misfit for one in signals if one.name == wait.name and one.misfit]
+            aside = f", and has set one aside ({misfits[-1].rstrip('.')})" if misfits else ""
+            return f"{waiting}{aside}: {command('send', task.id, wait.name, 'JSON')} sends it"
+        children = yield from workflows.count_children(self._session, task.id)
+        if wait.kind == "join" and (left := [one for one in children if one.state not in ENDED]):
+            counts = some([f"{one.tasks:,} {one.state} in {one.queue}" for one in left])
+            others = [one.queue for one in left if one.queue != task.queue]
+            advice = ("why", others[0]) if others else ("show", left[0].first_id)
+            return f"{waiting}, and of its children has {counts}: ask {command(*advice)}"
+        return waiting if self._crew else f"{waiting}, but the queue has no worker"
 
     def _due(self, task: Status) -> str:
         when = f"at {clock(task.due)}, in {span(-self._since(task.due))}" if task.due else "later"
@@ -165,8 +188,7 @@ class _Case:
     def _since(self, moment: datetime) -> float:
         return (self._now - moment).total_seconds()
 
-    def _awaited_parents(self) -> Steps[list[Status]]:
-        children = yield from self._first("blocked", tasks.PAGE)
+    def _awaited_parents(self, children: list[Status]) -> Steps[list[Status]]:
         ids = list(dict.fromkeys(parent for child in children for parent in child.after))
         parents = yield from self._statuses(ids[:MAX_PARENTS])
         return [parent for parent in parents if parent.state != "succeeded"]

@@ -21,6 +21,13 @@ def span(seconds: float) -> str:
     return " ".join(parts[:2]).strip() or "0s"
 
 
+def fine_span(seconds: float) -> str:
+    """As `span`, with fractions below a minute."""
+    if seconds < 1:
+        return f"{max(0, seconds) * 1000:.0f}ms"
+    return f"{seconds:.1f}s" if seconds < 60 else span(seconds)
+
+
 def clock(moment: datetime) -> str:
     """In this machine's zone, with the date unless it is today."""
     local = moment.astimezone()

@@ -19,6 +19,7 @@ from pbqueue.cli import (
     push,
     records,
     serve,
+    show,
     stats,
     worker,
 )
@@ -41,6 +42,7 @@ _IN_HELP_ORDER = (
     push,
     stats,
     listings,
+    show,
     diagnose,
     actions,
     dashboard,

@@ -7,6 +7,7 @@ import typer
 
 from pbqueue.cli.common import (
     QueueName,
+    TaskId,
     Url,
     Yes,
     confirm,
@@ -15,8 +16,8 @@ from pbqueue.cli.common import (
     open_queue,
     point_to_export,
     selected,
+    task_by_id,
 )
-from pbqueue.cli.listings import task_by_id
 from pbqueue.cli.output import counter, progress, say
 from pbqueue.cli.stats import limits
 from pbqueue.errors import InvalidOption, PBQueueError
@@ -48,6 +49,9 @@ def retry(
         str | None, typer.Option(metavar="TEXT", help="Only this cause, as `errors` prints it.")
     ] = None,
     id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Only this task.")] = None,
+    from_step: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --id: drop this step and later ones.")
+    ] = None,
     limit: Limit = None,
     older_than: OlderThan = None,
     newer_than: NewerThan = None,
@@ -61,6 +65,7 @@ def retry(
     Examples:
       pbqueue retry emails --error timeout --newer-than 2h --dry-run
       pbqueue retry emails --cause 'KeyError: *' --spread 10m
+      pbqueue retry ingest --id mye5bx7l2h1i700 --from-step ocr
     """
     from pbqueue import admin
     from pbqueue.admin.phrases import count
@@ -69,9 +74,11 @@ def retry(
     given: dict[str, Any] = {"limit": limit, "older_than": older_than, "newer_than": newer_than}
     if id is not None:
         if spread or dry_run or {error, cause, *given.values()} != {None}:
-            raise InvalidOption("--id names one task, and takes no other option.")
-        _retry_one(target, id)
+            raise InvalidOption("--id names one task, and takes no other option but --from-step.")
+        _retry_one(target, id, from_step)
         return
+    if from_step is not None:
+        raise InvalidOption("--from-step is for one task. Name it with --id.")
     if error is not None and cause is not None:
         raise InvalidOption("Give only one of --error and --cause.")
     with progress("Tasks found" if dry_run else "Tasks retried") as advance:
@@ -83,13 +90,52 @@ def retry(
     say(f"{'Would retry' if dry_run else 'Retried'} {count(done, 'failed task')} of {queue}.")
 
 
-def _retry_one(queue: "Queue", id: str) -> None:
+def _retry_one(queue: "Queue", id: str, from_step: str | None) -> None:
+    from pbqueue.model.values import ENDED
+
     task = queue.get(id)
-    if (state := task.status().state) != "failed":
+    state = task.status().state
+    if from_step is None and state != "failed":
         raise PBQueueError(f"Task {id} is {state}. Only a failed task can be retried.")
-    if not task.retry():
+    if state not in ENDED:
+        raise PBQueueError(f"Task {id} is {state}. Cancel it first, or wait for its end.")
+    if not task.retry(from_step=from_step):
         raise PBQueueError(f"Task {id} was not retried: a newer task holds its key.")
-    say(f"Retried {id}.")
+    say(f"Retried {id}{f' from the step {from_step}' if from_step else ''}.")
+
+
+@commands.command(context_settings={"ignore_unknown_options": True})  # the value may be -1
+def send(
+    id: TaskId,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The name that it waits for.")],
+    value: Annotated[str, typer.Argument(metavar="JSON", help="Default: null.")] = "null",
+    url: Url = None,
+) -> None:
+    """Send a task a signal, for its `job.receive`.
+
+    One that comes before the wait is kept.
+
+    \b
+    Example:
+      pbqueue send mye5bx7l2h1i700 approval true
+    """
+    from pbqueue.cli import payloads
+    from pbqueue.engine import workflows
+    from pbqueue.model import options
+    from pbqueue.model.values import ENDED
+    from pbqueue.wire.drivers import run
+
+    name, text = options.name("name", name), payloads.checked(value, "signal")
+    connection = connect(url)
+    task = task_by_id(connection, id)
+    if not run(workflows.send(connection.session, task.queue, id, name, text)):
+        raise PBQueueError(f"Task {id} has succeeded, so nothing was sent.")
+    awaited = [wait.name for wait in task.waits_for if wait.kind == "receive"]
+    say(f"Sent {name} to {id}.")
+    if task.state in ENDED:
+        say(f"The task is {task.state}. It gets the signal only if it is retried.", err=True)
+    elif awaited and name not in awaited:
+        say(f"It is kept for later: the task waits for {', '.join(awaited)}.", err=True)
 
 
 @commands.command()
@@ -97,7 +143,7 @@ def cancel(
     ids: Annotated[list[str], typer.Argument(metavar="ID", help="The tasks' ids.")],
     url: Url = None,
 ) -> None:
-    """End tasks that wait, and tell running ones to stop.
+    """End tasks that wait, and tell running ones to stop. Their children end too.
 
     \b
     Example:

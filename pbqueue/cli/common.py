@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pbqueue.cli.output import say
-from pbqueue.errors import InvalidOption
+from pbqueue.errors import InvalidOption, TaskNotFound
 from pbqueue.model.text import printable as printable
 
 if TYPE_CHECKING:
     from pbqueue.client.connection import Connection
     from pbqueue.client.queue import Queue
-    from pbqueue.model.values import QueueInfo
+    from pbqueue.model.values import QueueInfo, Task
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _AMOUNT = r"(\d+(?:\.\d+)?|\.\d+) *"
@@ -29,6 +29,7 @@ QueueName = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's nam
 AnyQueue = Annotated[
     str | None, typer.Argument(metavar="QUEUE", help="One queue. Default: all of them.")
 ]
+TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 
@@ -94,6 +95,16 @@ def open_queue(name: str, url: str | None, version: int = 0) -> "Queue":
     from pbqueue.client.queue import Queue
 
     return Queue(name, connection=connect(url), version=version)
+
+
+def task_by_id(connection: "Connection", id: str) -> "Task[Any]":
+    from pbqueue import admin
+
+    if task := admin.find_task(connection, id):
+        return task
+    raise TaskNotFound(
+        f"No task has the id {id!r}. A task is deleted when it succeeds, unless it is kept."
+    )
 
 
 def selected(connection: "Connection", queue: str | None) -> list["QueueInfo"]:

@@ -1,4 +1,4 @@
-"""The commands that list and show."""
+"""The commands that list."""
 
 import itertools
 import json as jsonlib
@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pbqueue.cli.common import Json, QueueName, Url, connect, open_queue
-from pbqueue.cli.output import Row, as_json, counter, cut, json_list, listing, moment, say, table
-from pbqueue.errors import TaskNotFound
+from pbqueue.cli.output import Row, counter, cut, json_list, listing, moment, say, table
 
 if TYPE_CHECKING:
-    from pbqueue.client.connection import Connection
     from pbqueue.model.values import Task, WorkerInfo
 
 commands = typer.Typer()
@@ -55,9 +53,13 @@ def tasks(
 
 
 def _task_row(task: "Task[Any]") -> Row:
+    from pbqueue.admin.runs import awaited
+
     note = task.failed_reason.partition("\n")[0]
     if task.state == "running":
         note = f"{task.progress:.0%} {task.message}" if task.progress or task.message else ""
+    elif task.waits_for:
+        note = f"waits for {awaited(task.waits_for[0])}"
     elif task.state == "scheduled":
         note = f"at {moment(task.due)} {note}"
     payload = jsonlib.dumps(task.task, ensure_ascii=False)
@@ -68,73 +70,6 @@ def _age(since: datetime) -> str:
     from pbqueue.admin.phrases import span
 
     return span((datetime.now(UTC) - since).total_seconds())
-
-
-def task_by_id(connection: "Connection", id: str) -> "Task[Any]":
-    from pbqueue import admin
-
-    if task := admin.find_task(connection, id):
-        return task
-    raise TaskNotFound(
-        f"No task has the id {id!r}. A task is deleted when it succeeds, unless it is kept."
-    )
-
-
-@commands.command()
-def show(
-    id: Annotated[str, typer.Argument(metavar="ID", help="The task's id.")],
-    json: Json = False,
-    url: Url = None,
-) -> None:
-    """Show a task with its payload, traceback and history.
-
-    \b
-    Example:
-      pbqueue show mye5bx7l2h1i700
-    """
-    task = task_by_id(connect(url), id)
-    if json:
-        typer.echo(as_json(task))
-        return
-    sections = {
-        "Payload": jsonlib.dumps(task.task, ensure_ascii=False, indent=2),
-        "Result": task.result_json,
-        "Reason": task.failed_reason.rstrip(),
-        "History": "\n".join(
-            f"{moment(e.at)}  attempt {e.attempt}  {e.error}" for e in task.errors
-        ),
-    }
-    say(*(f"{name:<9} {value}" for name, value in _facts(task).items() if value))
-    for title, text in sections.items():
-        if text:
-            say("", f"{title}:", *(f"  {line}" for line in text.split("\n")))
-
-
-def _facts(task: "Task[Any]") -> dict[str, object]:
-    from pbqueue.model.values import ENDED
-
-    due = "deleted" if task.state in ENDED else "due"
-    return {
-        "id": task.id,
-        "queue": task.queue,
-        "state": task.state + (", asked to stop" if task.cancel_requested else ""),
-        "worker": task.worker,
-        "progress": task.state == "running" and f"{task.progress:.0%} {task.message}",
-        "priority": task.priority,
-        "attempts": task.attempts,
-        "stalls": task.stalls,
-        "key": task.key,
-        "group": task.group,
-        "after": " ".join(task.after),
-        "owner": task.owner,
-        "version": task.version,
-        "meta": ", ".join(f"{key}={value}" for key, value in task.meta.items()),
-        "created": moment(task.created),
-        "started": moment(task.started),
-        "failed" if task.failed else "ended": moment(task.failed or task.ended),
-        "expires": moment(task.expires),
-        due: moment(task.due),
-    }
 
 
 @commands.command()

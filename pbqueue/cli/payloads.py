@@ -35,12 +35,12 @@ _scanner = json.JSONDecoder(
 _reader = codec_for(Any)
 
 
-def checked(text: str) -> str:
+def checked(text: str, what: str = "task") -> str:
     """The text of one task, without the blanks around it."""
     try:
         return _whole(text)
     except (ValueError, RecursionError) as error:
-        raise PayloadError(f"The task is refused. {_fault(error, text)}") from None
+        raise PayloadError(f"The {what} is refused. {_fault(error, text)}") from None
 
 
 def in_file(lines: Iterable[str], *, always_lines: bool = False) -> Iterator[str]:

@@ -94,7 +94,7 @@ class Pushable(Generic[P, R]):
         """For pbqueue's own use."""
         return self.queue.store_chunks(tasks, self.options_with(given), new_chunk)
 
-    def spawned(self, stored: Stored, session: Session) -> TaskRef[R]:
+    def spawned(self, stored: Stored, session: Session | None) -> TaskRef[R]:
         """For pbqueue's own use."""
         return self.queue.spawned(stored, session)
 

@@ -194,9 +194,9 @@ class Queue(Generic[T, R]):
         """`push_many`, for a job that spawns. For pbqueue's own use."""
         return bulk.push_many(self, tasks, given, new_chunk)
 
-    def spawned(self, stored: Stored, session: Session) -> TaskRef[R]:
+    def spawned(self, stored: Stored, session: Session | None) -> TaskRef[R]:
         """The reference of a child of a job on this session. For pbqueue's own use."""
-        if self._session is not session and self.connection.url != session.settings.url:
+        if session and session is not self._session and self.connection.url != session.settings.url:
             raise InvalidOption(f"{self} is on another server, so this job cannot spawn into it.")
         return self.ref(stored, {"keep": True})
 

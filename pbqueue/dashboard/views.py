@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from pbqueue import admin
-from pbqueue.admin import diagnosis
+from pbqueue.admin import diagnosis, runs
 from pbqueue.client.connection import Connection
 from pbqueue.dashboard.recent import Recent
 from pbqueue.engine import calls
@@ -29,6 +29,7 @@ LONG_WAIT = 60  # seconds for which a task may be ready before its queue looks s
 LONG_WAIT_UNCLAIMED = 10  # likewise when nothing runs: a dead worker counts as alive for a while
 MOST_CAUSES = 20
 MOST_HELD = 50
+MOST_STEPS = 200
 MOST_EXPLAINED = 10
 TONES = ("bad", "warn", "good", "idle")
 
@@ -95,7 +96,14 @@ class Views:
             raise TaskNotFound(
                 f"No task has the id {id}. One that succeeds is deleted, unless its result is kept."
             )
-        return {"task": shown.status, "payload": shown.payload}
+        run = await admin.arun_info(self.connection, id) if shown.is_durable else admin.RunInfo()
+        return vars(run) | {
+            "task": shown.status,
+            "payload": shown.payload,
+            "steps": run.steps[-MOST_STEPS:],
+            "earlier_steps": max(0, len(run.steps) - MOST_STEPS),
+            "waits": list(map(runs.awaited, shown.status.waits_for)),
+        }
 
     async def workers(self) -> View:
         def row(worker: WorkerInfo) -> View:

@@ -18,6 +18,8 @@ EXPIRED = "It did not start before it expired."
 class Shown(NamedTuple):
     status: Status
     payload: str
+    is_durable: bool
+    """Whether it has steps, signals, children or output."""
 
 
 def show(session: Session, ids: list[str], *, payloads: bool = False) -> Steps[list[Shown | None]]:
@@ -39,7 +41,10 @@ def show_some(session: Session, ids: list[str], *, payloads: bool) -> Steps[list
         yield from commands.catch_up(session, sorted(waiting), counts_only=True)
         reply = yield from calls.query(session, "show", params=params)
     now = moment(reply["clock"])
-    return [row and Shown(_status(row, now), row["payload"]) for row in reply["tasks"]]
+    return [
+        row and Shown(_status(row, now), row["payload"], bool(row["durable"]))
+        for row in reply["tasks"]
+    ]
 
 
 def _status(row: dict[str, Any], now: datetime) -> Status:

@@ -1,12 +1,13 @@
 """A task's checkpoints, signals and children, and the calls that change them."""
 
 import json
+from collections import Counter
 from typing import Any, Literal, NamedTuple
 
 from pbqueue.engine import calls, commands
 from pbqueue.engine.calls import CALL_BYTES, wire_size
 from pbqueue.errors import InvalidOption, TaskNotFound
-from pbqueue.model.values import Signal, State, Step, moment
+from pbqueue.model.values import STATES, ChildCount, Signal, State, Step, moment
 from pbqueue.wire.calls import Call
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
@@ -141,6 +142,21 @@ def children(session: Session, task_id: str) -> Steps[list[Child]]:
         found += (Child(*row) for row in rows)
         if len(rows) < 2500:
             return found
+
+
+def count_children(session: Session, task_id: str) -> Steps[list[ChildCount]]:
+    counts, first_ids, after = Counter[tuple[str, State]](), dict[tuple[str, State], str](), ""
+    while True:
+        rows = yield from calls.query(
+            session, "count_children", params={"task": task_id, "after": after}
+        )
+        for queue, state, tasks, first_id, last_id in rows:
+            counts[queue, state] += tasks
+            first_ids.setdefault((queue, state), first_id)
+            after = max(after, last_id)
+        if sum(row[2] for row in rows) < 10_000:
+            in_order = sorted(counts, key=lambda key: (key[0], STATES.index(key[1])))
+            return [ChildCount(*key, counts[key], first_ids[key]) for key in in_order]
 
 
 def _routine(session: Session, verb: str, params: dict[str, Any]) -> Steps[Any]:

@@ -48,6 +48,20 @@ class Step:
     started: datetime
     ended: datetime
 
+    @property
+    def seconds(self) -> float:
+        return (self.ended - self.started).total_seconds()
+
+
+@dataclass(frozen=True)
+class ChildCount:
+    """How many of a task's children are in one queue and state."""
+
+    queue: str
+    state: State
+    tasks: int
+    first_id: str
+
 
 @dataclass(frozen=True)
 class Wait:

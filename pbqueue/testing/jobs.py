@@ -1,14 +1,17 @@
 """A job that needs no server."""
 
+import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
 from pbqueue.client.connection import Connection
 from pbqueue.client.queue import Queue
 from pbqueue.errors import RecordError, TaskCancelled
+from pbqueue.model.options import PushOptions
 from pbqueue.model.values import Record
+from pbqueue.testing.workflows import OfflineRun
 from pbqueue.wire.ids import new_id
 from pbqueue.wire.records import Writes
 from pbqueue.wire.server import dump
@@ -16,6 +19,7 @@ from pbqueue.wire.steps import Steps, done
 from pbqueue.worker.claims import Claim, ClaimedTask
 from pbqueue.worker.config import ClaimOptions
 from pbqueue.worker.job import Job
+from pbqueue.worker.workflow.children import Joinable, Spawnable
 
 T = TypeVar("T")
 
@@ -24,6 +28,8 @@ class OfflineJob(Job[T]):
     """What the handler does with it is noted in `reported`, `writes` and `outcome`.
 
     `records` holds what `job.record()` finds, by id, and `files` what `download` does, by name.
+    `steps` holds the results of steps that count as stored, `signals` what `receive` gets, and
+    `child_results` what `join` gives for the children of each spawn.
     """
 
     def __init__(
@@ -40,6 +46,9 @@ class OfflineJob(Job[T]):
         parent_results: list[Any] | None = None,
         records: Mapping[str, Record] | None = None,
         files: Mapping[str, bytes] | None = None,
+        steps: Mapping[str, Any] | None = None,
+        signals: Mapping[str, Sequence[Any]] | None = None,
+        child_results: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
         config = Queue(queue, connection=Connection()).registration.config()
         now = time.monotonic()
@@ -51,7 +60,7 @@ class OfflineJob(Job[T]):
             "scheduled_for": scheduled_for and scheduled_for.timestamp(),
         }
         super().__init__(claimed := ClaimedTask(claim, id or new_id(), None, details))
-        claimed.task, claimed.writes = task, Writes(lambda collection: new_id())
+        claimed.task, claimed.writes = task, self._new_writes()
         if cancelled:
             claimed.halt(TaskCancelled(f"Task {self.id} was cancelled.", self.id))
         self._results, self._records, self._files = parent_results or [], records or {}, files or {}
@@ -59,6 +68,17 @@ class OfflineJob(Job[T]):
         """Each call of `progress`."""
         self.writes = claimed.writes.items
         """The record changes, each with a `method`, a `url` and a `body`."""
+        run = OfflineRun(claimed, steps or {}, signals or {}, child_results or {})
+        claimed.run = self._offline = run
+        self.spawned = run.spawned
+        """The payloads of each spawn, by its name."""
+        self.output: list[Any] = []
+        """What it has emitted."""
+
+    @property
+    def steps(self) -> list[str]:
+        """The names of the steps, waits and spawns that are stored."""
+        return list(self._offline.stored)
 
     @property
     def outcome(self) -> str | None:
@@ -69,6 +89,32 @@ class OfflineJob(Job[T]):
         self.reported.append((fraction, message))
 
     def _touch(self) -> Steps[None]:
+        return done(None)
+
+    def _new_writes(self) -> Writes:
+        return Writes(lambda collection: new_id())
+
+    def _sleep(self, name: str, until: object) -> Steps[None]:
+        return self._offline.sleep(name)
+
+    def _receive(self, name: str, kind: Any, timeout: object) -> Steps[Any]:
+        return self._offline.receive(name, kind, timeout)
+
+    def _spawn(
+        self,
+        name: str,
+        queue: Spawnable[Any, Any],
+        tasks: Iterable[Any],
+        given: PushOptions,
+        is_single: bool,
+    ) -> Steps[list[Any]]:
+        return self._offline.spawn(name, queue, tasks)
+
+    def _join(self, tasks: Iterable[Joinable[Any]], return_exceptions: bool) -> Steps[list[Any]]:
+        return done(self._offline.join(tasks, return_exceptions))
+
+    def _emit(self, chunk: str) -> Steps[None]:
+        self.output.append(json.loads(chunk))
         return done(None)
 
     def _parent_results(self) -> Steps[list[Any]]:

@@ -1,6 +1,7 @@
 """The page in a real browser. Its timers are faked, so a refresh comes when a test asks."""
 
 import contextlib
+import time
 
 import pytest
 from fastapi import FastAPI
@@ -193,3 +194,27 @@ def test_it_says_when_a_task_the_triggers_or_the_server_are_gone(page, serve, ow
     expect(page.get_by_role("link", name="jobs")).to_be_visible()
     page.context.clear_cookies()
     refreshed(page, lambda wait: expect(page.get_by_label("Email")).to_be_visible(timeout=wait))
+
+
+def test_a_workflow_shows_as_a_timeline_with_its_wait_and_its_children(page, app, serve, queue):
+    @queue.handler()
+    def ingest(task, job):
+        job.step(MARKUP, time.sleep, 0.05)
+        job.spawn_many("split", Queue("parts"), range(3))
+        job.receive("approval", bool)
+
+    ref = queue.push(1)
+    ref.send("approval", "perhaps")
+    queue.drain(30)
+    enter(page, serve, app)
+    page.goto(f"{page.url.partition('#')[0]}#/task?id={ref.id}")
+    timeline = page.locator("[data-key=Timeline]")
+    expect(timeline.locator("td.step")).to_have_text(
+        [MARKUP, "split spawn", "waits for the signal 'approval'"]
+    )
+    starts = [bar.bounding_box()["x"] for bar in timeline.locator("rect").all()]
+    assert starts[0] < starts[1] <= starts[2]
+    expect(page.locator("[data-key='Signals not received']")).to_contain_text("boolean")
+    expect(page.locator("[data-key=Children] tbody")).to_contain_text("partsready3")
+    page.locator("[data-key=Children] a.mono").click()
+    expect(page.locator("[data-key='Spawned by']")).to_contain_text(ref.id)

@@ -141,3 +141,33 @@ def test_an_offline_job_answers_a_handler_and_notes_what_it_does():
     assert [(write.method, write.body) for write in job.writes] == [("PATCH", {"size": 2})]
     with pytest.raises(TaskCancelled):
         testing.job(cancelled=True).check()
+
+
+def test_an_offline_job_runs_a_workflow():
+    squares = Queue[int, int]("squares")
+
+    def publish(job, title):
+        job.create_record("posts", {"title": title})
+        return title
+
+    def handler(job):
+        pages = job.step("ocr", lambda: 1 / 0)
+        results = job.join(job.spawn_many("square", squares, pages), return_exceptions=True)
+        job.sleep("cool-off", 86400)
+        job.emit({"results": len(results)})
+        with pytest.raises(TimeoutError):
+            job.receive("veto", timeout=60)
+        return results[0], job.step("publish", publish, job, job.receive("title", str))
+
+    given = {"steps": {"ocr": [2, 3]}, "child_results": {"square": [4, ValueError()]}}
+    job = testing.job(**given, signals={"title": ["Hi"]})
+    assert handler(job) == (4, "Hi")
+    assert job.steps == ["ocr", "square", "cool-off", "veto", "title", "publish"]
+    assert (job.spawned, job.output) == ({"square": [2, 3]}, [{"results": 2}])
+    assert [write.body["title"] for write in job.writes] == ["Hi"]
+    with pytest.raises(InvalidOption, match="Give it in signals="):
+        handler(testing.job(**given))
+    with pytest.raises(InvalidOption, match="child_results="):
+        handler(testing.job(steps={"ocr": [2]}))
+    with pytest.raises(InvalidOption, match="Give a list"):
+        testing.job(signals={"title": "Hi"})

@@ -9,6 +9,9 @@ export const taskLink = (id) => h("a.mono", { href: to("task", { id }) }, id);
 export const badge = (text, tone) => h(`span.badge.${tone}`, text);
 export const count = (value, tone = "strong") => h(`span.${value ? tone : "quiet"}`, number(value));
 
+const TONES = { succeeded: "good", running: "busy", failed: "bad", expired: "warn" };
+export const stateBadge = (state) => badge(state, TONES[state] ?? "idle");
+
 export const time = (moment, now) =>
   h("time", { datetime: moment, title: exact(moment) }, relative(moment, now));
 

@@ -104,6 +104,16 @@ CREATE QUERY children (task, after) BEGIN
   ));
 END;
 
+-- Counts of a longer page of them, each as [queue, state, how many, the first id, the last id].
+CREATE QUERY count_children (task, after) BEGIN
+  $answer((
+    SELECT json_group_array(json_array(queue, state, tasks, first_id, last_id)) FROM (
+      SELECT queue, state, count(*) AS tasks, min(id) AS first_id, max(id) AS last_id
+      FROM (SELECT id, queue, state $children(:task, :after, '~') LIMIT 10000) GROUP BY queue, state
+    )
+  ));
+END;
+
 -- A task that is retried has this wait until its children have been started again.
 CREATE MACRO retrying_children AS '[' || '["retry", "", null]]';
 

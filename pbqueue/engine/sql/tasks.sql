@@ -10,7 +10,7 @@ CREATE QUERY show (ids, payloads) BEGIN
         'owner', owner, 'created', created, 'updated', updated, 'due', due, 'expires', expires,
         'failed', failed, 'failed_reason', failed_reason, 'errors', errors, 'result', result,
         'meta', meta_json, 'version', payload_version, 'run_by', run_by, 'run_started', run_started, 'run_ended', run_ended,
-        'spawned_by', spawned_by, 'parked_on', parked_on,
+        'spawned_by', spawned_by, 'parked_on', parked_on, 'durable', durable,
         'payload', iif(shown.payloads, coalesce(task || '', 'null'), NULL),
         'lock', (SELECT json_array(worker_id, created, progress, message, cancel) FROM queue_locks WHERE task = shown.wanted) || ''
       ) FROM queue_tasks WHERE id = shown.wanted

@@ -1,25 +1,29 @@
-// One task: its payload, its result or traceback, and its past errors.
+// One task: its payload, its workflow, its result or traceback, and its past errors.
 
 import { taskButton } from "../actions.js";
 import { h } from "../dom.js";
 import { indented, number } from "../format.js";
-import { badge, heading, progress, queueLink, section, table, taskLink, time } from "../parts.js";
+import {
+  badge, heading, progress, queueLink, section, stateBadge, table, taskLink, time,
+} from "../parts.js";
+import { run } from "./run.js";
 
-const TONES = { succeeded: "good", running: "busy", failed: "bad", expired: "warn" };
 const ENDED = ["succeeded", "failed", "cancelled", "expired"];
 const MOST_PARENTS = 50;
 
-export function task({ task, payload, now }) {
+export function task(view) {
+  const { task, payload, now } = view;
   const text = (title, content) => section(title, null, h("pre", { tabindex: 0 }, content));
   const stopping = task.cancel_requested && badge("asked to stop", "warn");
   const reason = ["cancelled", "expired"].includes(task.state) ? "Reason" : "Latest error";
   return [
     heading(
-      [h("span.mono", task.id), badge(task.state, TONES[task.state] ?? "idle"), stopping],
+      [h("span.mono", task.id), stateBadge(task.state), stopping],
       taskButton(task),
     ),
     facts(task, now),
     task.failed_reason && text(reason, task.failed_reason),
+    run(view),
     text("Payload", indented(payload)),
     task.result_json && text("Result", indented(task.result_json)),
     task.errors.length > 0 && history(task.errors, now),
@@ -41,6 +45,7 @@ function facts(task, now) {
     ["Priority", task.priority],
     ["Key", task.key],
     ["Group", task.group],
+    ["Spawned by", task.spawned_by && taskLink(task.spawned_by)],
     ["Owner", task.owner],
     ["Worker", task.worker && h("a.mono", { href: "#/workers" }, task.worker)],
     ["Progress", task.state === "running" && (task.progress || task.message) && progress(task)],
