@@ -1,41 +1,26 @@
-"""Upload a text file, watch a Python worker count its words, and see the result.
+"""Upload a text file, approve its summary, and watch the answer stream in.
 
     python examples/uploads/app.py
 
-This starts a throwaway PocketBase that serves the page, and runs the worker until Ctrl-C.
+This starts a throwaway PocketBase that serves the page, a stand-in for a language model, and a
+worker. The workflow is in tasks.py. Kill the worker's process at any time: the run carries on.
 """
 
 import contextlib
-import re
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
-from collections import Counter
 from pathlib import Path
 
-from pbqueue import Fail, Job, LocalServer, Queue, RecordEvent
+import model
+
+from pbqueue import LocalServer, Queue
 
 HERE = Path(__file__).resolve().parent
 SDK = HERE / "node_modules/pocketbase/dist/pocketbase.es.mjs"
-PARTS = 10
-
-
-def count_words(event: RecordEvent, job: Job) -> None:
-    try:
-        lines = job.download("file").decode().splitlines()
-    except UnicodeDecodeError:
-        raise Fail("This is not a text file.") from None  # the user sees the text of a Fail
-
-    words = Counter[str]()
-    for part in range(PARTS):
-        job.progress(part / PARTS, f"Reading part {part + 1} of {PARTS}")
-        words.update(re.findall(r"\w+", " ".join(lines[part::PARTS]).lower()))
-        time.sleep(0.2)  # stands for slow work, such as running a model
-
-    summary = {"words": words.total(), "commonest": dict(words.most_common(3))}
-    job.update_record(event.collection, event.id, {"summary": summary})  # saved exactly once
+PBQUEUE = [sys.executable, "-m", "pbqueue"]
 
 
 def fetch_sdk() -> Path:
@@ -50,21 +35,26 @@ def lay_out() -> None:
     for name in ("pb_migrations", "pb_public"):
         shutil.copytree(HERE / name, name)
     shutil.copy(fetch_sdk(), "pb_public/pocketbase.js")
+    subprocess.run([*PBQUEUE, "browser-module"], check=True)
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         lay_out()
-        with LocalServer("pb_data") as server:
+        with LocalServer("pb_data") as server, model.serve() as model_url:
             connection = server.connection()
             connection.import_schema(enable_batch=True)
+            Queue("summarise", connection=connection).bind("uploads", owner="owner")
+            Queue("decide", connection=connection).allow_users()
 
-            uploads = Queue[RecordEvent]("count-words", connection=connection)
-            uploads.bind("uploads", owner="owner")
-            uploads.process(concurrency=4)(count_words)
-
+            environment = os.environ | server.environment | {"MODEL_URL": model_url}
+            worker = subprocess.Popen([*PBQUEUE, "worker", "tasks"], cwd=HERE, env=environment)
             print(f"Open {server.url} and upload a text file. Ctrl-C stops it.", flush=True)
-            uploads.wait()
+            try:
+                worker.wait()
+            except KeyboardInterrupt:
+                worker.terminate()
+                worker.wait()
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import typer
 
 from pbqueue.cli.common import QueueName, Url, connect, open_queue, point_to_export, write_migration
 from pbqueue.cli.output import say
+from pbqueue.errors import InvalidOption
 
 commands = typer.Typer()
 
@@ -117,6 +118,29 @@ def forbid_users(queue: QueueName, url: Url = None) -> None:
     open_queue(queue, url).forbid_users()
     say(f"Users may not push to {queue}.")
     point_to_export()
+
+
+@commands.command()
+def browser_module(
+    path: Annotated[
+        Path, typer.Argument(metavar="PATH", help="A file, or a folder for pbqueue.js.")
+    ] = Path("pb_public"),
+) -> None:
+    """Write the ES module with which a page pushes, watches and streams.
+
+    \b
+    Example:
+      pbqueue browser-module pb_public
+    """
+    from importlib.resources import files
+
+    module = files("pbqueue").joinpath("browser", "pbqueue.js").read_bytes()
+    target = path if path.suffix in (".js", ".mjs") else path / "pbqueue.js"
+    if target.exists() and b"`pbqueue browser-module`" not in target.read_bytes():
+        raise InvalidOption(f"{target} is some other file. Name another path.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_bytes(module)
+    say(f"Wrote {target}")
 
 
 def _listed(values: list[str] | None) -> list[str]:

@@ -14,16 +14,17 @@ CREATE MACRO update_status (task, state, result, public, parked_on) AS
 
 -- A logged-in user pushes by creating a status record. Only the queue, the owner and the
 -- payload are read, so no other field, present or future, can reach the task.
+-- A refusal's text reaches no client, but PocketBase does name the field of a unique constraint.
 CREATE TRIGGER user_push BEFORE INSERT ON queue_status WHEN NEW.created != '' BEGIN
   -- SQLite reads 1,000 levels, so this allows 200. Far deeper JSON breaks PocketBase's own lists.
-  SELECT RAISE(ABORT, 'the payload is nested too deeply')
+  SELECT RAISE(ABORT, 'nested too deeply; unique constraint failed: queue_status.task')
   WHERE NOT json_valid(printf('%.800c', '[') || coalesce(NEW.task, 0) || printf('%.800c', ']'));
 
   -- A worker would take it for a change of whatever record it names.
-  SELECT RAISE(ABORT, 'a user cannot push a record event')
+  SELECT RAISE(ABORT, 'a record event; unique constraint failed: queue_status.task')
   FROM _queue_bindings, json_each(NEW.task) field WHERE queue = NEW.queue AND field.key = 'collection';
 
-  SELECT RAISE(ABORT, 'this queue is closed to users, or the cap is reached')
+  SELECT RAISE(ABORT, 'the cap is reached; unique constraint failed: queue_status.owner')
   WHERE coalesce((SELECT user_cap FROM _queue_settings WHERE queue = NEW.queue), 0) <= (
     SELECT count(*) FROM (
       SELECT 1 FROM queue_status WHERE owner = NEW.owner AND queue = NEW.queue AND expires <= '' ORDER BY expires
