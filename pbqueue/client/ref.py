@@ -107,8 +107,9 @@ class TaskRef(Generic[R]):
     def stream(self, offset: int = 0, *, type: Any = Any, timeout: Duration | None = None) -> Any:
         """The chunks that its handler emits, as they come. `timeout` limits each wait for one."""
         first, home = options.whole("offset", offset, 0, 2**40), self._home
-        session = home.connection.session
-        return Stream(session, home.name, self.id, codec_for(type), first, timeout_of(timeout))
+        task = home.connection.session, home.name, self.id
+        wait, is_kept = timeout_of(timeout), bool(self.kept)
+        return Stream(*task, codec_for(type), offset=first, wait=wait, is_kept=is_kept)
 
     @blocking
     def steps(self) -> Steps[list[Step]]:

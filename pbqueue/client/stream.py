@@ -65,13 +65,22 @@ class Stream(Generic[T]):
     """For `for` and `async for`. It ends with the task, and raises if that did not succeed."""
 
     def __init__(
-        self, session: Session, queue: str, task_id: str, codec: Codec[T], offset: int, wait: float
+        self,
+        session: Session,
+        queue: str,
+        task_id: str,
+        codec: Codec[T],
+        *,
+        offset: int,
+        wait: float,
+        is_kept: bool,
     ) -> None:
         self._session = session
         self._queue = queue
         self._task_id = task_id
         self._codec = codec
         self._timeout = wait
+        self._is_kept = is_kept
         self.offset = offset
         """Where a new stream would go on from here."""
         self._read_until = offset
@@ -135,7 +144,7 @@ class Stream(Generic[T]):
     def _accept(self, page: output.Page) -> None:
         if page.queue != self._queue:
             raise TaskNotFound(f"Queue {self._queue!r} has no task {self._task_id!r}.")
-        if not page.is_kept:
+        if not (self._is_kept or page.is_kept or page.state in ENDED):
             raise options.not_kept(self._task_id)
         self._page, withdrawn = page._replace(records=[]), page.withdrawn_positions()
         for record in page.records:

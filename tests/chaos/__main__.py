@@ -11,12 +11,14 @@ from chaos.evidence import Evidence
 from chaos.plan import Plan
 from chaos.trial import run_trial
 
-LIMITS = Plan(tasks=0, faults=60, records=0, processes=8, limits=True)
+LIMITS = Plan(tasks=0, faults=60, records=0, runs=0, processes=8, limits=True)
+WORKFLOWS = Plan(tasks=0, records=0, runs=10_000, gap=2, lease=5)
 NUMBERS = {
     "tasks": (int, 0, "plain tasks"),
     "faults": (int, 0, "faults"),
     "seed": (int, 0, "seed of the faults' kinds, times and victims"),
     "records": (int, 0, "records to create in a bound collection"),
+    "runs": (int, 0, "runs of a workflow"),
     "processes": (int, 2, "worker processes, of which one is spared to watch its memory"),
     "lease": (float, 1, "seconds of each lease"),
     "gap": (float, 0.1, "seconds between faults, on average"),
@@ -34,13 +36,15 @@ def parse():
         action="store_true",
         help="eight processes, side queues and kills alone; 95%% of the rate must be reached",
     )
+    parser.add_argument("--workflows", action="store_true", help="10,000 runs, and no plain tasks")
     parser.add_argument("--keep", action="store_true", help="keep the evidence of a good run too")
     args = parser.parse_args()
     given = {name: value for name in NUMBERS if (value := getattr(args, name)) is not None}
     for name, value in given.items():
         if not value >= (least := NUMBERS[name][1]):
             parser.error(f"--{name} must be at least {least}")
-    return replace(LIMITS if args.limits else Plan(), **given), args.keep
+    plan = LIMITS if args.limits else WORKFLOWS if args.workflows else Plan()
+    return replace(plan, **given), args.keep
 
 
 def main():

@@ -8,7 +8,7 @@ from statistics import median
 from typing import NamedTuple
 
 from chaos.evidence import Run
-from chaos.plan import GROUPS, MAX_RUNNING, PARENTS, RATE, RATE_PERIOD
+from chaos.plan import CHUNKS, GROUPS, MAX_RUNNING, PARENTS, RATE, RATE_PERIOD
 
 LEAST_SHARE = 0.95
 MOST_GROWTH = 10  # MiB
@@ -22,6 +22,7 @@ class Finding(NamedTuple):
 
 def examine(evidence):
     checks = (processes, none_lost, reruns, memory, max_running, rate, groups, parents, records)
+    checks += (steps, children, signals, output)
     return [Finding(check.__name__.replace("_", " "), *check(evidence)) for check in checks]
 
 
@@ -163,3 +164,48 @@ def records(evidence):
     if created != evidence.plan.records:
         violations.append(f"{evidence.plan.records:,} were to be created")
     return f"{created:,} created, {written:,} write-backs", violations
+
+
+def steps(evidence):
+    """A ghost may call a function that another has stored meanwhile, but cannot store it."""
+    calls, violations = evidence.workflow["called"], []
+    for name, returns in evidence.workflow["returned"].items():
+        stored_at = min(run.start for _, run in returns)
+        if len({token for token, _ in returns}) > 1:
+            violations.append(f"step {name} gave different results")
+        if any(run.start > stored_at and not evidence.is_ghost(run) for _, run in calls[name]):
+            violations.append(f"step {name} ran again after it was stored")
+    ended = sorted(result[0] for result, _ in evidence.facts["runs"])
+    if ended != list(range(evidence.plan.runs)):
+        violations.append(f"{len(ended):,} of {evidence.plan.runs:,} runs have succeeded")
+    replays = sum(len(returns) - 1 for returns in evidence.workflow["returned"].values())
+    cut_off = sum(len(some) - 1 for some in calls.values())
+    summary = f"{len(ended):,} runs: {replays:,} steps replayed, {cut_off:,} cut off and run again"
+    return summary, violations
+
+
+def children(evidence):
+    made = {name: {id for id, _ in runs} for name, runs in evidence.workflow["child"].items()}
+    violations = [f"child {name} has the ids {ids}" for name, ids in made.items() if len(ids) > 1]
+    for (number, _, _, results, _), _ in evidence.facts["runs"]:
+        if results != [f"{number}-a", f"{number}-b"]:
+            violations.append(f"run {number} joined {results}")
+    return f"{len(made):,} children", violations
+
+
+def signals(evidence):
+    violations = [
+        f"run {number} received {received}"
+        for (number, *_, received), _ in evidence.facts["runs"]
+        if received != [f"{number}-early", f"{number}-late"]
+    ]
+    return f"{2 * len(evidence.facts['runs']):,} received", violations
+
+
+def output(evidence):
+    violations = []
+    for (number, first, last, *_), chunks in evidence.facts["runs"]:
+        before, after = ([f"{token}-{n}" for n in range(CHUNKS)] for token in (first, last))
+        if chunks != [*before, "between", *after]:
+            violations.append(f"run {number} with {first} and {last} has the output {chunks}")
+    return f"{sum(len(chunks) for _, chunks in evidence.facts['runs']):,} chunks", violations

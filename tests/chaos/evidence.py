@@ -50,6 +50,12 @@ class Evidence:
             self._read_side(path)
         for runs in self.side.values():
             runs.sort(key=lambda run: run.start)
+        self.workflow = defaultdict(lambda: defaultdict(list))
+        """By event and by the name of a step or a child: each token, with when it was noted."""
+        for path in folder.glob("workflow-*.txt"):
+            for line in path.read_text().split("\n")[:-1]:
+                event, name, token, at = line.split()
+                self.workflow[event][name].append((token, Run(0, _pid(path), float(at))))
 
     def _read_log(self, line):
         entry = json.loads(line) if line.startswith("{") else {"level": "error", "message": line}

@@ -8,6 +8,7 @@ MAX_RUNNING = 3
 RATE, RATE_PERIOD = 250, 5
 GROUPS = 3
 PARENTS = 2
+CHUNKS = 2
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Plan:
     faults: int = 200
     seed: int = 1
     records: int = 10_000
+    runs: int = 1000
     processes: int = 4
     lease: float = 3
     gap: float = 1

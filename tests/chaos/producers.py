@@ -1,4 +1,4 @@
-"""`python -m chaos.producers plain|side` pushes a share of its tasks in each round.
+"""`python -m chaos.producers plain|side|runs` pushes a share of its tasks in each round.
 
 A task is its number. The producers go through the same faulty network as the workers.
 """
@@ -42,6 +42,19 @@ def push_side(share):
                 transaction.create_record("uploads", {"count": 0})
 
 
+unanswered = []
+
+
+def push_runs(share):
+    """A run gets one signal before it waits, and the other a round later."""
+    pushed = list(zip(share(plan.runs), queue("runs").push_many(share(plan.runs)), strict=True))
+    for number, ref in unanswered:
+        ref.send("go", f"{number}-late")
+    for number, ref in pushed:
+        ref.send("go", f"{number}-early")
+    unanswered[:] = pushed
+
+
 def main(push):
     queue("plain").size()  # a first contact, without which an outage reads as a wrong URL
     print("connected")
@@ -51,4 +64,5 @@ def main(push):
         push(lambda size, done=done: range(size * done // rounds, size * (done + 1) // rounds))
 
 
-main({"plain": push_plain, "side": push_side}[sys.argv[1]])
+main({"plain": push_plain, "side": push_side, "runs": push_runs}[sys.argv[1]])
+push_runs(lambda size: range(0))

@@ -14,7 +14,7 @@ def failing(evidence):
 def test_a_short_trial_keeps_every_guarantee_and_doctored_evidence_breaks_each(programs):
     sizes = ["--tasks", "5000", "--records", "100", "--faults", "6", "--gap", "0.7", "--lease", "5"]
     env = {"PYTHONPATH": str(Path(__file__).parents[1]), "TMPDIR": str(programs.folder)}
-    trial = programs.start("-m", "chaos", *sizes, "--keep", env=env)
+    trial = programs.start("-m", "chaos", *sizes, "--runs", "21", "--keep", env=env)
     try:
         assert trial.wait(100) == 0, trial.output()
     finally:
@@ -34,6 +34,10 @@ def test_a_short_trial_keeps_every_guarantee_and_doctored_evidence_breaks_each(p
     side["parents"] = [run._replace(end=math.inf) for run in side["parents"]]
     evidence.facts["write_backs"] = {"1": 99, "2": 1}
     evidence.facts["memory"] = [40, 40, 60, 80]
+    evidence.workflow["called"]["0-first"].append(("again", Run(0, nobody, math.inf)))
+    evidence.workflow["child"]["0-a"].append(("another", Run(0, nobody, 1)))
+    result, chunks = evidence.facts["runs"][0]
+    del result[-1][0], chunks[0]
     evidence.complaints.append("a crash")
     assert failing(evidence) == {finding.title for finding in checks.examine(evidence)}
 

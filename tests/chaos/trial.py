@@ -39,7 +39,8 @@ def run_trial(plan, folder):
             workers = (one for one in supervisor.children() if has_loaded(one) and is_awake(one))
             return [one for one in workers if one != spared]
 
-        producers = [programs.start("-m", "chaos.producers", n, env=env) for n in ("plain", "side")]
+        kinds = ("plain", "side", "runs")
+        producers = [programs.start("-m", "chaos.producers", kind, env=env) for kind in kinds]
         until(lambda: all(producer.output() for producer in producers), 60)
         faults = Faults(plan, server, proxy, supervisor, victims)
         paced = Queue("paced", connection=connection)
@@ -66,6 +67,7 @@ def run_trial(plan, folder):
             "statuses": {"pool": pool.poll(), "producers": [one.poll() for one in producers]},
             "queues": [asdict(info) for info in connection.queues()],
             "write_backs": write_backs(server),
+            "runs": ended_runs(connection),
         }
         (folder / "facts.json").write_text(json.dumps(facts, default=str))
         (folder / "pool.log").write_text(pool.output())
@@ -109,6 +111,15 @@ def write_backs(server):
     with Api(server) as api:
         rows = api.sql("SELECT CAST(count AS INT), count(*) FROM uploads GROUP BY 1")
     return {int(count): int(records) for count, records in rows or []}
+
+
+def ended_runs(connection):
+    """The result and the output of each."""
+    runs = Queue("runs", connection=connection)
+    return [
+        [json.loads(task.result_json), list(runs.get(task.id).stream())]
+        for task in runs.tasks("succeeded")
+    ]
 
 
 def await_the_end(connection, server, producers):

@@ -167,3 +167,13 @@ def test_a_task_with_an_owner_is_kept_for_its_output(queue, leftovers):
     queue.drain(30)
     assert [task.id for task in queue.tasks()] == [talking.id] != [silent.id]
     assert list(talking.stream()) == ["for you"]
+
+
+def test_a_task_from_an_untyped_producer_streams_if_its_worker_keeps_it(runs):
+    untyped = Queue("runs")
+    runs.handler()(lambda task, job: job.emit(task))
+    task_id = untyped.push("a").id
+    with pytest.raises(TimeoutError):
+        next(runs.get(task_id).stream(timeout=0))
+    runs.drain()
+    assert list(untyped.get(task_id).stream()) == ["a"]
