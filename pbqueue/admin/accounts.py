@@ -27,8 +27,10 @@ _RECORDS = f"/api/collections/{ACCOUNTS}/records"
 _ACTIONS = ("list", "view", "create", "update", "delete", "manage")
 # Realtime events follow the list rule.
 _GRANTS = {
-    **dict.fromkeys((calls.PUSHES, calls.COMMANDS, calls.REPORTS), ("list", "view", "create")),
-    **dict.fromkeys((calls.EXCHANGES, calls.QUERIES), ("view", "create")),
+    **dict.fromkeys(
+        (calls.PUSHES, calls.ADMISSIONS, calls.COMMANDS, calls.REPORTS), ("list", "view", "create")
+    ),
+    **dict.fromkeys((calls.EXCHANGES, calls.QUERIES, calls.WORKFLOWS), ("view", "create")),
     calls.CHECKPOINTS: ("create",),
     calls.OUTPUT: ("list", "view", "create"),
     calls.TASKS: ("list", "view", "create"),

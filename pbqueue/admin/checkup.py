@@ -179,7 +179,7 @@ def _rate_limits(session: Session) -> Steps[Finding]:
 
 def _hits_workers(rule: dict[str, Any]) -> bool:
     label: str = rule["label"]
-    names = (calls.PUSHES, calls.EXCHANGES, calls.REPORTS, calls.COMMANDS, calls.QUERIES)
+    names = (*calls.CALLS, calls.OUTPUT)
     tags = ["*:create", *(f"{name}:create" for name in names)]
     paths = [f"{verb}/api/collections/{name}/records" for name in names for verb in ("", "POST ")]
     as_prefix = label.endswith("/") and any(path.startswith(label) for path in paths)

@@ -25,13 +25,17 @@ PUSHES = "queue_pushes"
 EXCHANGES = "queue_exchanges"
 REPORTS = "queue_reports"
 COMMANDS = "queue_commands"
+ADMISSIONS = "queue_admissions"
+WORKFLOWS = "queue_workflows"
 CHECKPOINTS = "queue_checkpoints"
 OUTPUT = "queue_output"
 QUERIES = "queue_queries"
+CALLS = (PUSHES, ADMISSIONS, EXCHANGES, REPORTS, CHECKPOINTS, WORKFLOWS, COMMANDS, QUERIES)
 
 CALL_BYTES = 950_000  # by `wire_size`, which passes a proxy's usual 1 MB
 LARGE_REPLY = 100_000
 FOR_EVER = 1000 * 365 * 86400
+_EMPTY_QUERIES = {QUERIES: "ping", WORKFLOWS: "done_reading"}
 
 Params = dict[str, Any]
 
@@ -79,32 +83,35 @@ class _SpentReplies:
     """The queries whose replies have been read, for the next one to delete."""
 
     def __init__(self, _: Session) -> None:
-        self._ids: deque[str] = deque(maxlen=100)
-        self.add = self._ids.append
+        self._ids = {name: deque[str](maxlen=100) for name in (QUERIES, WORKFLOWS)}
 
-    def take(self) -> str:
+    def add(self, call: Call) -> None:
+        self._ids[call.collection].append(call.id)
+
+    def take(self, collection: str) -> str:
         ids = []
         with contextlib.suppress(IndexError):
             while True:
-                ids.append(self._ids.pop())
+                ids.append(self._ids[collection].pop())
         return " ".join(ids)
 
 
 def ping(session: Session) -> Steps[dict[str, Any]]:
     """The server's `clock` and the engine's `build`. Every version answers, format 1 to `op`."""
     spent = session.local(_SpentReplies)
-    call = prepare("ping", op="ping", spent=spent.take())
+    call = prepare("ping", op="ping", spent=spent.take(QUERIES))
     reply = reply_text((yield from call.make(session)))
-    spent.add(call.id)
+    spent.add(call)
     return dict(json.loads(reply))
 
 
 def query(session: Session, verb: str, queue: str = "", params: Params | None = None) -> Steps[Any]:
     spent = session.local(_SpentReplies)
-    call = prepare(verb, queue, params, spent=spent.take())
+    call = prepare(verb, queue, params)
+    call.fields["spent"] = spent.take(call.collection)
     reply = yield from make(session, call)
-    spent.add(call.id)
+    spent.add(call)
     if len(reply) > LARGE_REPLY:  # too much to leave until the next query
         with contextlib.suppress(ServerUnavailable, ServerError):
-            yield from ping(session.impatient())
+            yield from query(session.impatient(), _EMPTY_QUERIES[call.collection])
     return json.loads(reply)

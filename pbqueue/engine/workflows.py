@@ -35,20 +35,25 @@ class Checkpoint(NamedTuple):
     number: int = 0
 
 
-def load(session: Session, task_id: str, *, with_values: bool = True) -> Steps[list[Checkpoint]]:
+class History(NamedTuple):
+    checkpoints: list[Checkpoint]
+    has_output: bool
+
+
+def load(session: Session, task_id: str, *, with_values: bool = True) -> Steps[History]:
     found: list[Checkpoint] = []
     while True:
         after = found[-1].name if found else ""
         params = {"task": task_id, "after": after, "with_values": with_values}
-        rows, has_more = yield from calls.query(session, "steps", params=params)
+        rows, has_more, has_output = yield from calls.query(session, "steps", params=params)
         found += (Checkpoint(*row) for row in rows)
         if not has_more:
-            return found
+            return History(found, bool(has_output))
 
 
 def steps(session: Session, task_id: str) -> Steps[list[Step]]:
     """Those that have ended, in the order in which they were stored."""
-    stored = yield from load(session, task_id, with_values=False)
+    stored, _ = yield from load(session, task_id, with_values=False)
     return [
         Step(one.name.partition("\\")[0], one.kind, moment(one.started), moment(one.ended))
         for one in sorted(stored, key=lambda one: one.number)
@@ -81,11 +86,24 @@ class Checkpoints:
         return [None] * len(self._rows)
 
 
+class Misfit(NamedTuple):
+    """A signal that the wait has got, and sets aside."""
+
+    reason: str
+    received: float
+
+
 def receive(
-    session: Session, fence: Fence, step: str, name: str, timeout: float | None, misfit: str | None
+    session: Session,
+    fence: Fence,
+    step: str,
+    name: str,
+    timeout: float | None,
+    misfit: Misfit | None,
 ) -> Steps[Checkpoint]:
-    params = {**fence, "step": step, "name": name, "timeout": timeout, "misfit": misfit}
-    return Checkpoint(*(yield from _routine(session, "receive", params)))
+    params: dict[str, Any] = {**fence, "step": step, "name": name, "timeout": timeout}
+    params |= {"misfit": misfit and misfit.reason, "misfit_at": misfit and misfit.received}
+    return Checkpoint(*(yield from calls.query(session, "receive", params=params)))
 
 
 def send(session: Session, queue: str, task_id: str, name: str, value: str) -> Steps[bool]:
@@ -115,7 +133,8 @@ def would_deadlock(
 
 def join(session: Session, fence: Fence, name: str, ids: list[str]) -> Steps[bool]:
     """Returns whether any of the tasks has not ended. The job's task is woken when all have."""
-    return bool((yield from _routine(session, "join", {**fence, "name": name, "ids": ids})))
+    params = {**fence, "name": name, "ids": ids}
+    return bool((yield from calls.query(session, "join", params=params)))
 
 
 def results(session: Session, task_id: str, ids: list[str]) -> Steps[list[list[Any]]]:
@@ -157,13 +176,6 @@ def count_children(session: Session, task_id: str) -> Steps[list[ChildCount]]:
         if sum(row[2] for row in rows) < 10_000:
             in_order = sorted(counts, key=lambda key: (key[0], STATES.index(key[1])))
             return [ChildCount(*key, counts[key], first_ids[key]) for key in in_order]
-
-
-def _routine(session: Session, verb: str, params: dict[str, Any]) -> Steps[Any]:
-    """The follow-ups of other tasks are left to upkeep."""
-    reply = yield from commands.send(session, verb, params=params)
-    yield from commands.follow_through(session, reply._replace(has_follow_ups=False))
-    return reply.value
 
 
 def spawned_ids(checkpoint: Checkpoint) -> list[tuple[str, int, dict[str, str]]]:

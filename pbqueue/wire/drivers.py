@@ -89,17 +89,20 @@ async def _ado(step: Request | Pause | Wait) -> Response | bool | None:
 
 async def _await(future: Future[Any], timeout: float | None) -> bool:
     loop = asyncio.get_running_loop()
-    woken = asyncio.Event()
+    woken = loop.create_future()
 
-    def wake(_: object) -> None:
-        if asyncio._get_running_loop() is loop:
-            woken.set()
-        else:
+    def wake(_: object = None) -> None:
+        if asyncio._get_running_loop() is not loop:
             with contextlib.suppress(RuntimeError):  # the loop has ended
-                loop.call_soon_threadsafe(woken.set)
+                loop.call_soon_threadsafe(wake)
+        elif not woken.done():
+            woken.set_result(None)
 
     future.add_done_callback(wake)
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout):
-            await woken.wait()
+    timer = None if timeout is None else loop.call_later(timeout, wake)
+    try:
+        await woken
+    finally:
+        if timer:
+            timer.cancel()
     return future.done()

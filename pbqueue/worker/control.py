@@ -145,7 +145,7 @@ class ControlLoop:
     # The realtime stream's threads.
 
     def on_event(self, collection: str, action: str, record: dict[str, Any]) -> None:
-        if collection in PUSH_TOPICS or record.get("verb") == "push_each":
+        if collection in PUSH_TOPICS:
             if record["queue"] == RENEW_NOW:
                 self._heartbeat.renew_now()
             elif action != "update" and self._fetcher.serves(queue := record["queue"]):

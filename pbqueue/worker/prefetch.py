@@ -37,7 +37,8 @@ class Prefetch:
         if self._fixed is not None:
             return self._fixed
         by_time = self._concurrency * self._horizon / max(self._seconds_each, 1e-9)
-        if by_time < self._concurrency or now > self._last_end + 2 * self._horizon:
+        # If all slots have just been filled, a prefetched task waits for a whole handler.
+        if self._seconds_each > self.patience * 0.75 or now > self._last_end + 2 * self._horizon:
             return 0
         # Handlers that fight over one core end less often than their times suggest.
         return int(min(by_time, 4 * self._lately, MOST))

@@ -50,7 +50,7 @@ def test_a_publish_wakes_an_idle_worker(topic, sums):
 
 def test_a_publish_whose_answer_was_lost_is_stored_once(topic, queue, proxy):
     topic.subscribe(queue)
-    lost = proxy.once("queue_commands", "drop-response")
+    lost = proxy.once("queue_admissions", "drop-response")
     ids = Topic("orders", connection=proxy.connection()).publish(1)
     assert (len(lost), [task.id for task in queue.tasks()]) == (1, [ids["jobs"]])
 

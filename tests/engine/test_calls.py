@@ -70,21 +70,25 @@ def test_an_exchange_that_arrives_after_the_next_one_does_nothing(engine, api):
 def test_a_receipt_holds_no_payload(engine, api):
     engine.push("private")
     engine.push("private", key="k")
-    assert "private" not in json.dumps(api.records("queue_pushes") + api.records("queue_commands"))
+    assert "private" not in json.dumps(
+        api.records("queue_pushes") + api.records("queue_admissions")
+    )
 
 
 def test_receipts_outlive_the_longest_retry_and_are_then_swept(engine, api):
     def aged(seconds):
-        for table in ("queue_pushes", "queue_reports", "queue_commands"):
+        for table in tables:
             stamp = f"strftime('%Y-%m-%d %H:%M:%fZ', 'now', '-{seconds} seconds')"
             api.sql(f"UPDATE {table} SET created = {stamp}")
         engine.sweep()
-        return [len(api.records(f"queue_{kind}")) for kind in ("pushes", "reports", "commands")]
+        return [len(api.records(table)) for table in tables]
 
+    tables = ("queue_pushes", "queue_admissions", "queue_reports", "queue_commands")
+    engine.push(key="k")
     engine.push()
     engine.report()
-    assert aged(660) == [1, 1, 1]
-    assert aged(1000) == [0, 0, 1]
+    assert aged(660) == [1, 1, 1, 1]
+    assert aged(1000) == [0, 0, 0, 1]
 
 
 def test_a_reply_to_a_query_is_deleted_by_the_readers_next_or_in_time_by_anyones(

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pbqueue import SchemaError, ServerUnavailable
-from pbqueue.engine.install import live
+from pbqueue.engine.install import live, schema
 from pbqueue.wire.drivers import run
 from support import Proxy, until
 from support.engine import Engine, faults
@@ -87,8 +87,8 @@ def test_deleted_collections_and_triggers_are_put_back(host):
     host.engine.claim(1)
     ((trigger,),) = host.sql("SELECT name FROM sqlite_schema WHERE name GLOB '*_task_deleted_*'")
     host.sql(f"DROP TRIGGER {trigger}; DELETE FROM queue_tasks WHERE task = '\"c\"'")
-    for name in "stats commands queries reports exchanges checkpoints output locks".split():  # noqa: SIM905
-        host.ok("DELETE", f"/collections/queue_{name}")
+    for name in reversed(list(schema.IDS)[list(schema.IDS).index("queue_locks") :]):
+        host.ok("DELETE", f"/collections/{name}")
     host.connection.import_schema()
     assert host.engine.counts() == {"ready": 2}
     assert [job.id for job in host.engine.claim()] == tasks[:2]

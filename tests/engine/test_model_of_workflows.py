@@ -41,6 +41,8 @@ class Machine(UnreliableCalls):
         self.claim("w1")
         self.spawn(1, late=False)
         self.join(1, late=False)
+        self.signal(0, "b", late=False)
+        self.receive(0, "b", late=False)
         self.receive(0, "a", late=False)
         self.park(late=False)
 
@@ -77,15 +79,15 @@ class Machine(UnreliableCalls):
             assert (reply is not None) == (one.claim == job.claim)
             one.steps |= {checkpoint.name} if reply is not None else set()
 
-        call = batch.call()
-        if not late:
-            expect(self.post(call))
-        self.unarrived.append((call, expect))
+        self.send(batch.call(), expect, late)
 
     def arrive(self, sent):
         super().arrive(sent)
-        if self.arrived[-1][1] in (None, ""):  # nothing was stored that a repeat would get
+        call, reply = self.arrived[-1]
+        if reply in (None, "") or call.collection == calls.WORKFLOWS:  # which keeps no receipts
             self.arrived.pop()
+            self.api.sql("DELETE FROM queue_workflows")
+            self.unarrived.append(sent)
 
     @rule(pick=PICK)
     def emit(self, pick):
@@ -123,10 +125,17 @@ class Machine(UnreliableCalls):
                 if step not in one.received and one.mailbox[name]:
                     one.received[step] = one.mailbox[name].pop(0)
                     self.seen.add("received")
-                assert json.loads(reply)["value"][2] == one.received.get(step)
+                assert json.loads(reply)[2] == one.received.get(step)
                 one.waits_for = None if step in one.received else name
 
-        params = {**fence, "step": step, "name": name, "timeout": None, "misfit": None}
+        params = {
+            **fence,
+            "step": step,
+            "name": name,
+            "timeout": None,
+            "misfit": None,
+            "misfit_at": None,
+        }
         self.send(calls.prepare("receive", "", params), expect, late)
 
     @rule(pick=PICK, late=LATE)
@@ -152,7 +161,7 @@ class Machine(UnreliableCalls):
             assert (reply is not None) == (one.claim == job.claim)
             if reply:
                 must_wait = bool(set(ids) - self.ended)
-                assert json.loads(reply)["value"] == must_wait
+                assert json.loads(reply) == must_wait
                 one.waits_for = "children" if must_wait else None
 
         self.send(calls.prepare("join", "", {**fence, "name": "j", "ids": ids}), expect, late)
@@ -188,7 +197,7 @@ class Machine(UnreliableCalls):
     def all_is_stored_once_and_no_run_is_left_parked(self):
         session = self.engine.session
         for task, one in self.runs.items():
-            stored = run(workflows.load(session, task))
+            stored, _ = run(workflows.load(session, task))
             assert {step.name for step in stored if step.kind == "step"} == one.steps
             received = [step for step in stored if step.kind == "receive" and step.ended]
             assert {step.name: step.value for step in received} == one.received

@@ -17,14 +17,22 @@ from support.engine import Engine
 SMALL = {
     *("counts", "queue_counts", "_queue_settings", "mine", "_queue_wakeups", "_queue_schedules"),
     *("_queue_subscriptions", "_queue_bindings", "bound", "_collections", "sqlite_schema"),
-    *("queue_locks", "queue_exchanges", "queue_queries", "_queue_workers", "known", "live"),
+    *(
+        "queue_locks",
+        "queue_exchanges",
+        "queue_queries",
+        "queue_workflows",
+        "_queue_workers",
+        "known",
+        "live",
+    ),
     *("asked", "copy", "head", "held", "levels", "shown", "item", "names", "versions"),
     *("_queue_exchange", "_queue_engine", "_queue_declarations", "line", "page"),
 }
 # These are read from their first row on, in statements that stop after a few rows.
 FROM_THE_FRONT = {
     *("_queue_inbox", "_queue_follow_ups", "_queue_status_updates"),
-    *("queue_pushes", "queue_reports", "queue_commands", "queue_status"),
+    *("queue_pushes", "queue_reports", "queue_commands", "queue_admissions", "queue_status"),
 }
 
 
@@ -95,7 +103,16 @@ def test_no_statement_scans_a_big_table_whatever_the_statistics_say(own_server, 
 
 @pytest.mark.parametrize(
     ("calls", "most"),
-    [("pushes", 1000), ("exchanges", 4900), ("reports", 4800), ("checkpoints", 350)],
+    [
+        ("pushes", 1000),
+        ("exchanges", 4900),
+        ("reports", 4800),
+        ("checkpoints", 350),
+        ("admissions", 1),
+        ("workflows", 1),
+        ("commands", 1),
+        ("queries", 1),
+    ],
 )
 def test_a_hot_call_stays_within_its_budget(api, calls, most):
     """PocketBase compiles all that a call can reach, which is most of a lone call's cost."""

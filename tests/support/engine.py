@@ -154,8 +154,7 @@ _RULES = {
         WHERE group_name != '' AND state IN ('ready', 'scheduled', 'running')
         GROUP BY queue, group_name HAVING count(*) > 1""",
     "a call was stored without being run": " UNION ALL ".join(
-        f"SELECT id FROM queue_{kind} WHERE me = ''"
-        for kind in ("pushes", "exchanges", "reports", "commands", "queries")
+        f"SELECT id FROM {name} WHERE me = ''" for name in calls.CALLS
     ),
 }
 

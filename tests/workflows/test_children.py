@@ -87,7 +87,7 @@ def test_a_spawn_that_is_cut_off_makes_each_child_once(proxy, runs, parts, fault
                 yield n
 
         if fault != "crash" and not parts.size():
-            proxy.once("queue_commands", fault, times=2)
+            proxy.once("queue_admissions", fault, times=2)
         return len({kid.id for kid in job.spawn_many("parts", far_parts, numbers())})
 
     ref = runs.push(2500)

@@ -36,8 +36,10 @@ ADMITTING_OWNERS = Step(
 """As `admit_owners`, which must also work on servers that take no SQL."""
 
 ACCOUNT_RULE = f'@request.auth.collectionId = "{ACCOUNTS_ID}"'
+_SINCE_FORMAT_2 = [calls.ADMISSIONS, calls.CHECKPOINTS, calls.WORKFLOWS, OUTPUT]
 INHERITING_RULES = Step(
-    "import", [script("inherited_rules", owner=OWNER_RULE, account=ACCOUNT_RULE)]
+    "import",
+    [script("inherited_rules", owner=OWNER_RULE, account=ACCOUNT_RULE, added=_SINCE_FORMAT_2)],
 )
 
 SETTING_CREATE_RULE = Step(

@@ -30,19 +30,21 @@ class Macros:
         self._macros = {one.name: one for one in definitions if one.kind == "MACRO"}
         self._constants = constants
 
-    def expand(self, sql: str) -> str:
+    def expand(self, sql: str, **constants: str) -> str:
+        constants = {**self._constants, **constants}
         position = 0
         while use := _MACRO.search(sql, position):
             if name := use[1]:
-                text, end = self._use(name, sql, use.end())
+                is_constant = name in constants
+                text, end = (
+                    (constants[name], use.end()) if is_constant else self._use(name, sql, use.end())
+                )
                 sql, position = sql[: use.start()] + text + sql[end:], use.start()
             else:
                 position = use.end()
         return sql
 
     def _use(self, name: str, sql: str, end: int) -> tuple[str, int]:
-        if name in self._constants:
-            return self._constants[name], end
         if not (macro := self._macros.get(name)):
             raise SourceError(f"There is no macro ${name}.")
         given: list[str] = []
@@ -112,7 +114,7 @@ class Compiler:
             condition = entered if definition.kind == "CALL" else called
             text = f"BEFORE INSERT ON {definition.collection} WHEN {condition} {text}"
             text = f"{text.removesuffix('END;')}SELECT RAISE(IGNORE); END;"
-        text = self.macros.expand(text)
+        text = self.macros.expand(text, own=definition.collection)
         if "->" in text:
             raise SourceError(f"{name} reads a JSON key. Declare it as a parameter.")
         if not (parts := _TRIGGER.fullmatch(text)):

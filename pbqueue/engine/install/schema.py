@@ -19,6 +19,8 @@ IDS = {
     calls.OUTPUT: "pbq_output",
     calls.PUSHES: "pbq_pushes",
     calls.CHECKPOINTS: "pbq_checkpoints",
+    calls.WORKFLOWS: "pbq_workflows",
+    calls.ADMISSIONS: "pbq_admissions",
     calls.EXCHANGES: "pbq_exchanges",
     calls.REPORTS: "pbq_reports",
     calls.QUERIES: "pbq_queries",
@@ -198,6 +200,8 @@ def tables(engine: build.Build) -> list[Collection]:
             _UNANSWERED,
         ),
         _calls(engine, calls.CHECKPOINTS, _needs(LOCKS), _UNANSWERED),
+        _calls(engine, calls.WORKFLOWS, _fields("text", "spent") + _needs(calls.OUTPUT)),
+        _calls(engine, calls.ADMISSIONS, _needs(LOCKS), "needs_locks (needs_locks)"),
         _calls(
             engine,
             calls.EXCHANGES,
@@ -214,7 +218,11 @@ def tables(engine: build.Build) -> list[Collection]:
         _calls(
             engine, calls.QUERIES, _fields("text", "spent") + _needs(calls.EXCHANGES, calls.REPORTS)
         ),
-        _calls(engine, calls.COMMANDS, _needs(calls.PUSHES, calls.REPORTS, calls.QUERIES)),
+        _calls(
+            engine,
+            calls.COMMANDS,
+            _needs(calls.PUSHES, calls.ADMISSIONS, calls.WORKFLOWS, calls.REPORTS, calls.QUERIES),
+        ),
     ]
 
 

@@ -4,7 +4,7 @@
 -- If one of those is missing or not kept, nothing is stored, and the reply gives their states.
 -- Otherwise it gives, for each task that met its key, the task that holds it.
 -- `spawn` holds arguments of `note_spawn`, if a job spawns them.
-CREATE COMMAND push_each (tasks, parents, in_batch = false, spawn = NULL) BEGIN
+CREATE COMMAND push_each ON queue_admissions (tasks, parents, in_batch = false, spawn = NULL) BEGIN
   $reply((
     SELECT json_object('holders', json('{}'), 'bad_parents', json_group_object(value, $state_of(parent.value)))
     FROM json_each(:parents) parent
@@ -24,7 +24,7 @@ CREATE COMMAND push_each (tasks, parents, in_batch = false, spawn = NULL) BEGIN
 END;
 
 -- Store one task, unless an unfinished one has its key. Every push option is an argument here.
-CREATE VERB admit ON queue_commands (
+CREATE VERB admit ON queue_admissions (
   task TEXT, queue TEXT, payload TEXT,
   priority NUMBER = 0, keep NUMBER = 0, key TEXT = '', group TEXT = '', owner TEXT = '',
   delay NUMBER = 0, run_at NUMBER = 0, expires NUMBER = NULL, expires_at NUMBER = NULL,
@@ -36,9 +36,9 @@ CREATE VERB admit ON queue_commands (
   call TEXT = ''       -- the command that wants to hear of a key's holder
 ) BEGIN
   -- With no worker up, the key may still be held by a task that will never run.
-  $expire(:key != '' AND id = $key_holder(:queue, :key));
+  UPDATE queue_tasks SET unique_key = '' WHERE :key != '' AND id = $key_holder(:queue, :key) AND $expiring AND expires <= $now;
 
-  UPDATE queue_commands SET reply = json_set(reply, '$.holders.' || :task, $key_holder(:queue, :key))
+  UPDATE queue_admissions SET reply = json_set(reply, '$.holders.' || :task, $key_holder(:queue, :key))
   WHERE :key != '' AND id = :call AND $key_holder(:queue, :key) NOT NULL;
   SELECT RAISE(IGNORE) WHERE :key != '' AND $key_holder(:queue, :key) NOT NULL;
 

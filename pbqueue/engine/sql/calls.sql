@@ -17,18 +17,15 @@ CREATE MACRO notifications_sent AS
   DELETE FROM _queue_wakeups;
   UPDATE _queue_status_updates SET due = $clock + 5 WHERE task IN ($due_status_updates LIMIT 50);
 
--- Commands are the writes that are rare enough to share one collection.
-CREATE TRIGGER command BEFORE INSERT ON queue_commands WHEN $served BEGIN
-  INSERT INTO queue_commands (id, me, engine, queue, created, reply)
-  VALUES (NEW.id, NEW.id, $version, NEW.queue, $now, 'null');
-
-  INSERT INTO queue_commands (verb, id, queue, params)
-  VALUES (NEW.verb || '.' || $build, NEW.id, NEW.queue, NEW.params);
+-- A command writes, and takes effect once.
+CREATE MACRO run_command (calls) AS
+  INSERT INTO :calls (id, me, engine, queue, created, reply) VALUES (NEW.id, NEW.id, $version, NEW.queue, $now, 'null');
+  $dispatch(:calls);
 
   -- The command's own realtime event wakes its queue.
   DELETE FROM _queue_wakeups WHERE queue = NEW.queue;
 
-  UPDATE queue_commands SET reply = json_object(
+  UPDATE :calls SET reply = json_object(
     'value', json(reply),
     'notifications', $notifications,
     'has_follow_ups', EXISTS (SELECT 1 FROM _queue_follow_ups WHERE NEW.queue = '')
@@ -36,21 +33,41 @@ CREATE TRIGGER command BEFORE INSERT ON queue_commands WHEN $served BEGIN
   ) WHERE id = NEW.id;
   $notifications_sent;
   SELECT RAISE(IGNORE);
+
+CREATE MACRO dispatch (calls) AS
+  INSERT INTO :calls (verb, id, queue, params) VALUES (NEW.verb || '.' || $build, NEW.id, NEW.queue, NEW.params);
+
+CREATE MACRO reply (value) AS UPDATE $own SET reply = :value WHERE id = NEW.id;
+
+CREATE TRIGGER command BEFORE INSERT ON queue_commands WHEN $served BEGIN
+  $run_command(queue_commands);
 END;
 
-CREATE MACRO reply (value) AS UPDATE queue_commands SET reply = :value WHERE id = NEW.id;
+CREATE TRIGGER admission BEFORE INSERT ON queue_admissions WHEN $served BEGIN
+  $run_command(queue_admissions);
+END;
 
--- Queries only read, so a repeat may simply run again. A reply may hold payloads, and is deleted
--- by the reader's next query, which names it in `spent`, or else by any query ten seconds later.
-CREATE TRIGGER query BEFORE INSERT ON queue_queries WHEN $served BEGIN
-  DELETE FROM queue_queries WHERE instr(NEW.spent, id) OR $is_old_reply;
-
-  INSERT INTO queue_queries (verb, id, queue, params)
-  VALUES (NEW.verb || '.' || $build, NEW.id, NEW.queue, NEW.params);
+-- A query may simply run again. Its reply may hold payloads, and is deleted by the reader's
+-- next query, which names it in `spent`, or else by any query ten seconds later.
+CREATE MACRO run_query (calls) AS
+  DELETE FROM :calls WHERE instr(NEW.spent, id) OR $is_old_reply;
+  $dispatch(:calls);
   SELECT RAISE(IGNORE);
-END;
 
 CREATE MACRO is_old_reply AS created NOT BETWEEN $after(-10) AND $after(10);
 
 CREATE MACRO answer (value) AS
-  INSERT INTO queue_queries (id, me, engine, created, reply) VALUES (NEW.id, NEW.id, $version, $now, :value);
+  INSERT INTO $own (id, me, engine, created, reply) VALUES (NEW.id, NEW.id, $version, $now, :value);
+
+CREATE TRIGGER query BEFORE INSERT ON queue_queries WHEN $served BEGIN
+  $run_query(queue_queries);
+END;
+
+CREATE TRIGGER workflow_query BEFORE INSERT ON queue_workflows WHEN $served BEGIN
+  $run_query(queue_workflows);
+END;
+
+-- Its `spent` deletes a large reply that no other query would follow.
+CREATE QUERY done_reading ON queue_workflows () BEGIN
+  $answer('null');
+END;

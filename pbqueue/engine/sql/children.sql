@@ -22,7 +22,7 @@ END;
 
 -- The end of a `push_each` that spawns. The step lists its calls, each as [the start of its ids,
 -- how many, the holders of their keys]. `number` is this call's place among them.
-CREATE VERB note_spawn ON queue_commands (
+CREATE VERB note_spawn ON queue_admissions (
   call TEXT, tasks NUMBER, task TEXT, claim TEXT, step TEXT, number NUMBER, started NUMBER, is_last NUMBER
 ) BEGIN
   $fence(:claim, :task);
@@ -32,7 +32,7 @@ CREATE VERB note_spawn ON queue_commands (
   REPLACE INTO _queue_steps (task, name, kind, started, ended, value)
   SELECT :task, :step, 'spawn', :started, iif(:is_last, $clock, NULL), json_insert(
     $spawned(:task, :step), '$[#]', json_array(substr(:call, 1, 12), :tasks, json_extract(reply, '$.holders'))
-  ) FROM queue_commands WHERE id = :call;
+  ) FROM queue_admissions WHERE id = :call;
 
   UPDATE queue_tasks SET durable = 2, attempts = 0, stalls = 0 WHERE id = :task AND durable - attempts - stalls != 2;
 END;
@@ -42,19 +42,19 @@ CREATE MACRO spawned (task, step) AS
 
 -- Have the join `name` wait for those of the tasks that have not ended. Replies with whether there are any.
 -- `move` makes a follow-up when the last of them ends.
-CREATE COMMAND join (task, claim, name, ids) BEGIN
+CREATE QUERY join ON queue_workflows (task, claim, name, ids) BEGIN
   $fence(:claim, :task);
   $mark_durable(:task);
 
   CALL join_one (task => :task, queue => $queue_of(:task), name => :name, child => value) FROM json_each(:ids);
 
-  $reply(EXISTS (
+  $answer(EXISTS (
     SELECT 1 FROM json_each(:ids) item WHERE (SELECT keep AND state NOT IN $ended FROM queue_tasks WHERE id = item.value)
   ));
 END;
 
 -- Only a task's own children last as long as it does, so it takes a copy of any other's result.
-CREATE VERB join_one ON queue_commands (task TEXT, queue TEXT, name TEXT, child TEXT) BEGIN
+CREATE VERB join_one ON queue_workflows (task TEXT, queue TEXT, name TEXT, child TEXT) BEGIN
   INSERT INTO _queue_joins (task, name, child, queue)
   SELECT :task, :name, id, :queue FROM queue_tasks WHERE id = :child AND keep AND state NOT IN $ended
   ON CONFLICT DO NOTHING;
@@ -70,7 +70,7 @@ CREATE MACRO result_name (child) AS char(92) || :child;
 CREATE MACRO result_copy (task, child) AS FROM _queue_steps WHERE $the_step(:task, $result_name(:child));
 
 -- [state, result or reason] for the first of the tasks, as many as fit into a megabyte. A missing one has no state.
-CREATE QUERY results (task, ids) BEGIN
+CREATE QUERY results ON queue_workflows (task, ids) BEGIN
   $answer((
     SELECT json_group_array(json(coalesce(
       (SELECT json_array('succeeded', value) $result_copy(:task, page.child)),

@@ -6,7 +6,7 @@
 
 CREATE MACRO has_waiting_children (task) AS EXISTS (SELECT 1 FROM _queue_edges WHERE parent = :task AND met = 0);
 
-CREATE VERB follow_parents ON queue_commands (task TEXT, queue TEXT, parents TEXT) BEGIN
+CREATE VERB follow_parents ON queue_admissions (task TEXT, queue TEXT, parents TEXT) BEGIN
   INSERT INTO _queue_edges (parent, met, child)
   SELECT value, $state_of(parent.value) = 'succeeded', :task FROM json_each(:parents) parent;
 

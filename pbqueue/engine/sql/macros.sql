@@ -1,4 +1,5 @@
--- Fragments that several files use. `$build` and `$version` come from the compiler.
+-- Fragments that several files use. `$build` and `$version` come from the compiler, and so does
+-- `$own`, the collection that a command or a query is on.
 --
 -- Users may add fields to the collections. So a subquery on a collection qualifies every
 -- name that it takes from an outer query: a field called `value` would capture a bare one.

@@ -6,7 +6,7 @@
 CREATE MACRO foreign AS NEW.me = '' AND NEW.engine != $version AND NEW.created != '';
 
 CREATE MACRO refuse (calls, rolled_back) AS
-  SELECT RAISE(ABORT, 'the call is of another version of pbqueue') WHERE :rolled_back;
+  $roll_back WHERE :rolled_back;
   INSERT INTO :calls (id, me, engine, created) VALUES (NEW.id, NEW.id, $version, $now);
   SELECT RAISE(IGNORE);
 
@@ -36,6 +36,8 @@ CREATE TRIGGER foreign_exchange BEFORE INSERT ON queue_exchanges WHEN $foreign B
   SELECT RAISE(IGNORE);
 END;
 
-CREATE TRIGGER foreign_checkpoint BEFORE INSERT ON queue_checkpoints WHEN $foreign BEGIN
-  SELECT RAISE(ABORT, 'the call is of another version of pbqueue');
-END;
+-- Format 1 lacks these collections.
+CREATE MACRO roll_back AS SELECT RAISE(ABORT, 'the call is of another version of pbqueue');
+CREATE TRIGGER foreign_checkpoint BEFORE INSERT ON queue_checkpoints WHEN $foreign BEGIN $roll_back; END;
+CREATE TRIGGER foreign_admission BEFORE INSERT ON queue_admissions WHEN $foreign BEGIN $roll_back; END;
+CREATE TRIGGER foreign_workflow_query BEFORE INSERT ON queue_workflows WHEN $foreign BEGIN $roll_back; END;

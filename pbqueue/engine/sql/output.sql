@@ -13,7 +13,7 @@ END;
 
 -- A page of records, from the one that holds `position`. With `for_replay`, only the chunks that were
 -- emitted outside steps are needed.
-CREATE QUERY output (task, position, for_replay) BEGIN
+CREATE QUERY output ON queue_workflows (task, position, for_replay) BEGIN
   $answer(json_object(
     'task', json((SELECT json_array(queue, state, keep OR owner != '', failed_reason) FROM queue_tasks WHERE id = :task)),
     'last_position', (SELECT position FROM queue_output WHERE task = :task ORDER BY position DESC LIMIT 1),

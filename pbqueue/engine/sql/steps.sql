@@ -24,13 +24,14 @@ CREATE MACRO fence (claim, task) AS SELECT RAISE(ABORT, 'the lease is lost') WHE
 CREATE MACRO the_step (task, name) AS task = :task AND name = :name;
 CREATE MACRO mark_durable (task) AS UPDATE queue_tasks SET durable = 2 WHERE id = :task AND durable < 2;
 
--- A page of a task's steps by name, each as `Checkpoint` has it, and whether more follow.
+-- A page of a task's steps by name, each as `Checkpoint` has it, whether more follow, and whether it has output.
 -- The values of the kind 'result' are read by `results`.
-CREATE QUERY steps (task, after, with_values) BEGIN
+CREATE QUERY steps ON queue_workflows (task, after, with_values) BEGIN
   $answer((
     SELECT json_array(json_group_array(json_array(name, kind, iif(kind = 'result' OR NOT :with_values, NULL, (
       SELECT value FROM _queue_steps WHERE $the_step(:task, page.name)
-    )), started, ended, until, number)), max(name) < (SELECT max(name) FROM _queue_steps WHERE task = :task))
+    )), started, ended, until, number)), max(name) < (SELECT max(name) FROM _queue_steps WHERE task = :task),
+    (SELECT 1 FROM queue_output WHERE task = :task ORDER BY position))
     FROM (
       SELECT *, total(size) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before FROM (
         SELECT name, kind, started, ended, until, rowid AS number,
@@ -42,11 +43,13 @@ CREATE QUERY steps (task, after, with_values) BEGIN
 END;
 
 -- End a wait. A task that is about to park is told by its lock, and `settle` then makes it ready.
-CREATE VERB unpark ON queue_commands (task TEXT) BEGIN
+CREATE VERB unpark ON queue_admissions (task TEXT) BEGIN
   UPDATE queue_locks SET woken = true WHERE task = :task;
 
-  CALL move (task => id, state => 'ready', due => $now)
-  FROM queue_tasks WHERE id = :task AND parked_on != '' AND parked_on != $retrying_children;
+  UPDATE queue_tasks SET state = 'ready', due = $now, line_place = $back_of_line(queue_tasks.queue), parked_on = '', updated = $now
+  WHERE id = :task AND parked_on != '' AND parked_on != $retrying_children;
+
+  INSERT INTO _queue_wakeups (queue) SELECT queue FROM queue_tasks WHERE changes() > 0 AND id = :task ON CONFLICT DO NOTHING;
 END;
 
 -- Drop a step of an ended task, with all that were stored after it. Replies with whether there was one.

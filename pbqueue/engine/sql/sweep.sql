@@ -18,7 +18,8 @@ CREATE COMMAND sweep (after) BEGIN
     SELECT json_object('clock', $clock, 'next', iif(count(*) = 250, max(id), NULL), 'due_at', min(
       coalesce($epoch(min(iif(state IN $ended, $first_due(counts.queue, counts.state), NULL))), $never),
       coalesce($epoch((SELECT expires FROM queue_status WHERE expires != '' ORDER BY expires LIMIT 1)), $never),
-      $receipts_due_at(queue_pushes), $receipts_due_at(queue_reports), $receipts_due_at(queue_commands)
+      $receipts_due_at(queue_pushes), $receipts_due_at(queue_reports), $receipts_due_at(queue_commands),
+      $receipts_due_at(queue_admissions)
     )) FROM $page_of_counts(:after) counts
   ));
 END;
@@ -52,9 +53,11 @@ CREATE VERB sweep_the_rest ON queue_commands () BEGIN
   CALL sweep_row (status => id) FROM queue_status WHERE expires != '' AND expires <= $now ORDER BY expires LIMIT 250;
   CALL sweep_row (push => id) $old_receipts(queue_pushes);
   CALL sweep_row (report => id) $old_receipts(queue_reports);
+  CALL sweep_row (admission => id) $old_receipts(queue_admissions);
   CALL sweep_row (command => id) $old_receipts(queue_commands);
 
   DELETE FROM queue_queries WHERE $is_old_reply;
+  DELETE FROM queue_workflows WHERE $is_old_reply;
   DELETE FROM queue_exchanges WHERE created < $after(-86400);
   DELETE FROM _queue_workers WHERE seen < $clock - 86400;
   DELETE FROM _queue_minutes WHERE minute > 0
@@ -62,10 +65,13 @@ CREATE VERB sweep_the_rest ON queue_commands () BEGIN
 END;
 
 -- One at a time, since deleting a range scans a table whose statistics say that it is tiny.
-CREATE VERB sweep_row ON queue_commands (status TEXT = '', push TEXT = '', report TEXT = '', command TEXT = '') BEGIN
+CREATE VERB sweep_row ON queue_commands (
+  status TEXT = '', push TEXT = '', report TEXT = '', admission TEXT = '', command TEXT = ''
+) BEGIN
   DELETE FROM queue_status WHERE :status != '' AND id = :status;
   DELETE FROM queue_pushes WHERE :push != '' AND id = :push;
   DELETE FROM queue_reports WHERE :report != '' AND id = :report;
+  DELETE FROM queue_admissions WHERE :admission != '' AND id = :admission;
   DELETE FROM queue_commands WHERE :command != '' AND id = :command;
 END;
 

@@ -20,7 +20,7 @@ CREATE MACRO copies (topic) AS (
 );
 
 -- `options` holds arguments of `admit`. Replies with the id of each new task, by queue.
-CREATE COMMAND publish (topic, payload, keep, options) BEGIN
+CREATE COMMAND publish ON queue_admissions (topic, payload, keep, options) BEGIN
   CALL admit (task => id, queue => queue, payload => :payload, keep => keep OR :keep, **:options)
   FROM $copies(:topic);
 

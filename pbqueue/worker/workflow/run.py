@@ -118,10 +118,10 @@ class Run:
             yield from self._loading.run(caller(), self._load)
 
     def _load(self) -> Steps[None]:
-        found = yield from self.call(workflows.load(self.session, self.task.id))
+        found, has_output = yield from self.call(workflows.load(self.session, self.task.id))
         stored = {one.name: one for one in found if one.kind != "result"}
         output = Output(self.task)
-        if self._durable == MANY:
+        if has_output:
             yield from self.call(output.load(name for name, one in stored.items() if one.ended))
         if not self._is_loaded:
             self.stored, self.output, self._is_loaded = stored, output, True

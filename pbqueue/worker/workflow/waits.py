@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from pbqueue.engine import workflows
-from pbqueue.engine.workflows import Checkpoint
+from pbqueue.engine.workflows import Checkpoint, Misfit
 from pbqueue.errors import Parked, PayloadError, WaitTimeout
 from pbqueue.model import options
 from pbqueue.model.codec import codec_for
@@ -48,14 +48,14 @@ def receive(run: Run, name: str, kind: Any, timeout: object) -> Steps[Any]:
     while not (stored and stored.ended):
         asking = workflows.receive(run.session, run.fence, step, name, seconds, misfit)
         stored, misfit = (yield from run.call(asking)), None
-        if not stored.ended:
+        if not (received := stored.ended):
             yield from wait(run, "receive", name, stored.until)
             continue
         try:
             codec.decode(stored.value, "signal") if stored.value else None
         except PayloadError as error:
             run.task.log(logging.ERROR, f"set aside a signal {name!r}: {error}")
-            stored, misfit = None, str(error)
+            stored, misfit = None, Misfit(str(error), received)
         else:
             run.note_progress(stored)
     if stored.value is None:
