@@ -57,6 +57,23 @@ orders.subscribe(numbers)  # type: ignore[arg-type]
 pbqueue.Nothing  # type: ignore[attr-defined]
 
 
+def measure(text: str, scale: float = 1) -> int: return 1
+async def fetch(url: str) -> bytes: return b""
+
+
+async def workflow(job: Job, ref: TaskRef[int]) -> None:
+    assert_type(job.step("a", measure, "text", scale=2), int)
+    assert_type(await job.astep("b", fetch, "url"), bytes)
+    assert_type(job.receive("c", bool, timeout=5), bool)
+    assert_type(await job.ajoin(await job.aspawn_many("d", sizes, [email], priority=1)), list[int])
+    assert_type(job.spawn("e", sizes, email), TaskRef[int])
+    assert_type(job.join([ref], return_exceptions=True), list[int | pbqueue.PBQueueError])
+    assert_type([chunk async for chunk in ref.stream(type=str)], list[str | pbqueue.Withdrawn])
+    job.step("a", measure, 5)  # type: ignore[arg-type]
+    job.sleep("f", "3d")  # type: ignore[arg-type]
+    job.spawn("e", sizes, 5)  # type: ignore[misc]
+
+
 async def twins() -> None:
     ref = await sizes.apush(email, delay=1)
     assert_type(await ref.aresult(), int)

@@ -65,21 +65,23 @@ class Checkpoints:
     """The checkpoints that one call stores, all or none. It is refused if a lease is lost."""
 
     def __init__(self) -> None:
-        self._rows: list[dict[str, Any]] = []
+        self._rows: list[tuple[Any, ...]] = []
+        self._durable: dict[str, int] = {}
         self._size = 0
 
     def add(self, fence: Fence, checkpoint: Checkpoint, durable: int) -> bool:
-        name, kind, value, started, ended, until, _ = checkpoint
-        size = self._size + 1000 + wire_size(value or "")
+        size = self._size + 1000 + wire_size(checkpoint.value or "")
         if self._rows and (size > CALL_BYTES or len(self._rows) == STEPS_PER_CALL):
             return False
-        own = {"name": name, "kind": kind, "value": value, "started": started, "ended": ended}
-        self._rows.append({**fence, **own, "until": until, "durable": durable})
+        task = fence["task"]
+        self._rows.append((task, fence["claim"], *checkpoint[:-1]))
+        if durable:
+            self._durable[task] = max(durable, self._durable.get(task, 0))
         self._size = size
         return True
 
     def call(self) -> Call:
-        return calls.prepare("checkpoint", params={"steps": self._rows})
+        return calls.prepare("checkpoint", params={"steps": self._rows, "durable": self._durable})
 
     def store(self, session: Session) -> Steps[list[None]]:
         yield from calls.make(session, self.call())

@@ -276,6 +276,8 @@ class ControlLoop:
             buffer, buffer.queue, buffer.capacity.concurrency * buffer.capacity.batch
         )
         self._scheduler.save(buffer.queue)
+        if buffer.options.renews:
+            self._heartbeat.start()
 
     def _refresh(self, name: str) -> None:
         for queue in self._fetcher.queues_named(name):

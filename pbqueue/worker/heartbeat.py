@@ -51,8 +51,13 @@ class Heartbeat:
                 self._prune(claim.arrived)
             if claim.options.renews and claim.renew_at < self._alarm:
                 self._alarm = claim.renew_at
-                self._thread = self._thread or start_thread("heartbeat", self._run)
+                self.start()
                 self._changed.notify()
+
+    def start(self) -> None:
+        """Best before the first claim: some Pythons start no thread once the main one has ended."""
+        with self._changed:
+            self._thread = self._thread or start_thread("heartbeat", self._run)
 
     def renew_now(self) -> None:
         """Which also reads the requests to cancel."""

@@ -41,6 +41,7 @@ def assert_shut_out(server, api, token, names):
     queue.reserve(30).fail("no")
     job = queue.reserve(30)
     job.emit("secret")
+    queue.get(job.id).steps()
     with Api(server, token) as stranger:
         for name in names:
             path = f"/collections/{name}/records"
@@ -207,3 +208,19 @@ def test_a_rule_is_read_as_pocketbase_applies_it(host, rule):
         assert accounts.exposed(host.root) == ({"notes": ["list"]} if gains else {})
     finally:
         host.api.ok("DELETE", "/collections/notes")
+
+
+def test_a_limited_login_runs_a_workflow(host):
+    queue = Queue[int, int]("flows", connection=host.limited)
+
+    @queue.handler()
+    def flow(depth, job):
+        job.step("say", job.emit, depth)
+        if not depth:
+            return 1
+        return job.join([job.spawn("child", queue, 0)])[0] + job.receive("more", int)
+
+    with queue.worker():
+        ref = queue.push(1, owner="someone")
+        ref.send("more", 2)
+        assert (list(ref.stream()), ref.result(30)) == ([1], 3)

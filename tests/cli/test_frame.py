@@ -22,7 +22,7 @@ def test_every_command_has_an_example_and_takes_a_url(bare_cli):
     for path in commands():
         text = bare_cli(*path, "--help")
         assert f"pbqueue {' '.join(path)}" in text.partition("Example")[2], path
-        assert "--url" in text or path == ("serve",)
+        assert "--url" in text or path in (("serve",), ("browser-module",))
 
 
 def test_help_imports_nothing_heavy():

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,7 +13,7 @@ from pbqueue.engine.install import live, schema
 from pbqueue.wire.drivers import run
 from support import Proxy, until
 from support.engine import Engine, faults
-from support.host import text
+from support.host import CutOff, text
 from support.releases import later_build
 
 COLLECTIONS = Path(__file__).parents[2] / "schema" / "collections.json"
@@ -128,21 +127,10 @@ def test_a_newer_engine_is_never_replaced(host):
 
 
 def test_an_install_that_is_cut_off_at_any_point_can_be_run_again(host):
-    """Each try gets one write further than the last, and never hears the answer to it."""
+    """Each try gets further than the last, and never hears the answer to it."""
     tasks = host.add_npm_queue()
-    done = set()
-
-    def cut_off(line, body):
-        writes = line.startswith("PUT") or (
-            line.endswith("/sql") and not re.search(b'"(SELECT|WITH)', body)
-        )
-        if writes and body not in done:
-            done.add(body)
-            return "drop-response"
-        return None
-
     with Proxy(host.server) as proxy:
-        proxy.rule = cut_off
+        proxy.rule = cut_off = CutOff()
         connection = proxy.connection(retry_for=0)
         for tries in itertools.count():  # noqa: B007
             try:
@@ -150,7 +138,7 @@ def test_an_install_that_is_cut_off_at_any_point_can_be_run_again(host):
                 break
             except ServerUnavailable:
                 pass
-    assert tries == len(done) > 5
+    assert tries == cut_off.cuts > 5
     assert host.connection.import_schema(dry_run=True) == []
     host.assert_adopted(*tasks)
 

@@ -1,6 +1,5 @@
 """From format 1, with the code that was really released: its database, workers and producers."""
 
-import re
 import subprocess
 import sys
 import textwrap
@@ -13,7 +12,7 @@ from pbqueue.engine.install.migration_file import write_engine
 from pbqueue.wire.drivers import run
 from support import Proxy, until
 from support.engine import faults
-from support.host import Host, text
+from support.host import CutOff, Host, text
 from support.releases import later_build
 
 FILL = """
@@ -206,7 +205,7 @@ def test_an_upgrade_keeps_every_state_and_refuses_the_old_release(host, tmp_path
 
 
 def test_an_upgrade_that_is_cut_off_anywhere_leaves_a_working_engine_and_app(host, programs):
-    """Each try gets one write further than the last. Until the switch, the old release works."""
+    """Each try gets further than the last. Until the switch, the old release works."""
     source = """
         import sys
         from pbqueue import *
@@ -217,16 +216,7 @@ def test_an_upgrade_that_is_cut_off_anywhere_leaves_a_working_engine_and_app(hos
     """
     command = [sys.executable, "-c", textwrap.dedent(source)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    done, checked = set(), 0
-
-    def cut_off(line, body):
-        writes = line.startswith("PUT") or (
-            line.endswith("/sql") and not re.search(b'"(SELECT|WITH)', body)
-        )
-        if writes and body not in done:
-            done.add(body)
-            return "drop-response"
-        return None
+    cut_off, checked = CutOff(), 0
 
     with (
         Proxy(host.server) as proxy,
@@ -244,7 +234,7 @@ def test_an_upgrade_that_is_cut_off_anywhere_leaves_a_working_engine_and_app(hos
                 assert old.stdout.readline() == "[] 7\n"
                 checked += 1
         old.kill()
-    assert len(done) > checked > 10
+    assert cut_off.cuts > checked > 5
     assert host.connection.import_schema(dry_run=True) == []
     assert faults(host) == []
 

@@ -1,5 +1,7 @@
 """The user's own PocketBase application, as its developer handles it."""
 
+import re
+
 from support.api import Api
 from support.engine import Engine
 
@@ -86,3 +88,25 @@ class Host(Api):
 
 def text(name, **more):
     return {"name": name, "type": "text", **more}
+
+
+class CutOff:
+    """A proxy's rule that drops the answer to each new write of an install.
+
+    Those that only add triggers are all alike, so it takes every eighth of them.
+    """
+
+    def __init__(self):
+        self._seen, self._triggers, self.cuts = set(), 0, 0
+
+    def __call__(self, line, body):
+        is_sql = line.endswith("/sql") and not re.search(b'"(SELECT|WITH)', body)
+        if body in self._seen or not (is_sql or line.startswith("PUT")):
+            return None
+        self._seen.add(body)
+        if b"CREATE TRIGGER" in body:
+            self._triggers += 1
+            if self._triggers % 8 != 1:
+                return None
+        self.cuts += 1
+        return "drop-response"

@@ -14,6 +14,7 @@ from pbqueue import (
     TaskNotFound,
     TaskNotKept,
     Worker,
+    admin,
     task,
 )
 from support import until
@@ -290,3 +291,17 @@ def test_mistaken_spawns_and_joins_say_what_is_wrong(queue, parts):
         with pytest.raises(InvalidOption, match=cause):
             call()
     assert parts.size() == 1
+
+
+def test_children_are_counted_across_pages(runs, connection):
+    parts = Queue("parts")
+
+    @runs.handler()
+    def fan_out(task, job):
+        job.spawn_many("parts", parts, range(10_002))
+
+    ref = runs.push(1)
+    runs.drain()
+    parts.reserve(30).fail("no")
+    counted = admin.run_info(connection, ref.id).children
+    assert [(one.state, one.tasks) for one in counted] == [("ready", 10_001), ("failed", 1)]

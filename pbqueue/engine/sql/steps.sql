@@ -4,20 +4,21 @@
 -- deleted with its row, and 2 if it has more, or signals, children or output, which upkeep deletes.
 
 -- The hot call of workflows. It leaves no receipt, since a repeat stores the same again.
-CREATE CALL checkpoint ON queue_checkpoints (steps) BEGIN
-  CALL store_step (**item.value) FROM $each(:steps) item;
+-- Each of `steps` is [task, claim, name, kind, value, started, ended, until]. One that has not ended is a wait.
+-- `durable` has the new value for each task whose row must change.
+CREATE CALL checkpoint ON queue_checkpoints (steps, durable) BEGIN
+  REPLACE INTO _queue_steps (task, name, kind, value, started, ended, until)
+  SELECT iif($holds($at('$[1]'), $at('$[0]')), $at('$[0]'), RAISE(ABORT, 'the lease is lost')),
+    $at('$[2]'), $at('$[3]'), $at('$[4]'), $at('$[5]'), $at('$[6]'), $at('$[7]')
+  FROM $each(:steps) item;
+
+  CALL note_progress (task => key, durable => value) FROM json_each(:durable);
 END;
 
--- A step that has not `ended` is a wait. `durable` is given when the task's row must change.
-CREATE VERB store_step ON queue_checkpoints (
-  task TEXT, claim TEXT, name TEXT, kind TEXT, value TEXT, started NUMBER, ended NUMBER, until NUMBER, durable NUMBER
-) BEGIN
-  $fence(:claim, :task);
+CREATE MACRO at (path) AS json_extract(item.value, :path);
 
-  REPLACE INTO _queue_steps (task, name, kind, started, ended, until, value)
-  VALUES (:task, :name, :kind, :started, :ended, :until, :value);
-
-  UPDATE queue_tasks SET durable = max(durable, :durable), attempts = 0, stalls = 0 WHERE :durable AND id = :task;
+CREATE VERB note_progress ON queue_checkpoints (task TEXT, durable NUMBER) BEGIN
+  UPDATE queue_tasks SET durable = max(durable, :durable), attempts = 0, stalls = 0 WHERE id = :task;
 END;
 
 CREATE MACRO fence (claim, task) AS SELECT RAISE(ABORT, 'the lease is lost') WHERE NOT $holds(:claim, :task);

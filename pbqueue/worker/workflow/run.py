@@ -3,8 +3,6 @@
 import contextvars
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TypeVar
 
 from pbqueue.engine import report, workflows
@@ -88,28 +86,22 @@ class Run:
         if task.chosen:
             raise AlreadySettled(f"Task {task.id} was settled before.")
 
-    @contextmanager
-    def busy(self) -> Iterator[None]:
-        self.active.add(activity := Activity(self))
-        try:
-            yield
-        finally:
-            self.rest(activity)
-
     def rest(self, activity: Activity) -> None:
         self.changed_at = time.monotonic()
         self.active.discard(activity)
 
     def call(self, steps: Steps[T]) -> Steps[T]:
         """A call that the claim fences."""
-        with self.busy():
-            try:
-                return (yield from self.task.patiently(steps))
-            except Refused:
-                yield from self.task.patiently(heartbeat.touch(self.task))
-                if self.task.stop:
-                    raise self.task.stop from None
-                raise
+        self.active.add(activity := Activity(self))
+        try:
+            return (yield from self.task.patiently(steps))
+        except Refused:
+            yield from self.task.patiently(heartbeat.touch(self.task))
+            if self.task.stop:
+                raise self.task.stop from None
+            raise
+        finally:
+            self.rest(activity)
 
     # Reading what is stored.
 
@@ -138,7 +130,8 @@ class Run:
             )
         self.names[checked] = kind
         try:
-            yield from self.load()
+            if not self._is_loaded:
+                yield from self.load()
         except BaseException:
             del self.names[checked]
             raise

@@ -1,8 +1,8 @@
 """A step: a function whose result is stored, so that it does not run again."""
 
-import functools
 import inspect
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from pbqueue.worker import heartbeat
 from pbqueue.worker.workflow.run import Activity, Misuse, Run, in_step
 
 _LOOSE = Loose()
+_codecs = weakref.WeakKeyDictionary[object, Codec[Any]]()
 
 
 class Unstorable(PayloadError, Fail):
@@ -84,14 +85,12 @@ def _codec_of(function: Callable[..., Any]) -> Codec[Any]:
     if getattr(function, "__name__", "") == "<lambda>":
         return _LOOSE
     plain = getattr(function, "__func__", function)
-    is_global = inspect.isfunction(plain) and not plain.__closure__
-    return _remembered(plain) if is_global else _by_annotation(function)
+    if not inspect.isfunction(plain):
+        return _by_annotation(function)
+    return _codecs.get(plain) or _codecs.setdefault(plain, _by_annotation(plain))
 
 
 def _by_annotation(function: Callable[..., Any]) -> Codec[Any]:
     with annotations.naming_what_is_missing(function):
         kind = annotations.returned(function)
     return _LOOSE if kind in (Any, object) else codec_for(kind)
-
-
-_remembered = functools.lru_cache(maxsize=1024)(_by_annotation)
