@@ -2,6 +2,7 @@
 
 from pbqueue.client.connection import Connection
 from pbqueue.client.function import TaskFunction, task
+from pbqueue.client.limit import Limit
 from pbqueue.client.queue import Queue
 from pbqueue.client.ref import ChildRef, TaskRef
 from pbqueue.client.stream import Stream, Withdrawn
@@ -38,6 +39,7 @@ from pbqueue.model.options import Entry
 from pbqueue.model.retry import Retry
 from pbqueue.model.values import (
     HeldTask,
+    LimitInfo,
     PastError,
     QueueInfo,
     RecordEvent,
@@ -47,6 +49,7 @@ from pbqueue.model.values import (
     Status,
     Step,
     Task,
+    TenantInfo,
     Throughput,
     Wait,
     WorkerInfo,
@@ -73,6 +76,8 @@ __all__ = [
     "JobEvent",
     "JobTimeout",
     "LeaseLost",
+    "Limit",
+    "LimitInfo",
     "LocalServer",
     "LoginError",
     "Middleware",
@@ -107,6 +112,7 @@ __all__ = [
     "TaskNotFound",
     "TaskNotKept",
     "TaskRef",
+    "TenantInfo",
     "Throughput",
     "Topic",
     "Transaction",

@@ -31,6 +31,7 @@ _GRANTS = {
         (calls.PUSHES, calls.ADMISSIONS, calls.COMMANDS, calls.REPORTS), ("list", "view", "create")
     ),
     **dict.fromkeys((calls.EXCHANGES, calls.QUERIES, calls.WORKFLOWS), ("view", "create")),
+    calls.LIMITED_EXCHANGES: ("view", "create"),
     calls.CHECKPOINTS: ("create",),
     calls.OUTPUT: ("list", "view", "create"),
     calls.TASKS: ("list", "view", "create"),

@@ -40,7 +40,8 @@ def faults(session: Session) -> Steps[list[Fault]]:
         if bound["is_backfilling"]:
             message = f"The backfill of {name} into {queue} has not finished."
             found.append(Fault(queue, "warning", message, fix))
-        if (owner := spec["owner"]) and owner.lower() not in fields:
-            message = f"New tasks of {queue} have no owner: {name} has no field {owner} now."
-            found.append(Fault(queue, "warning", message, fix))
+        for option in ("owner", "tenant"):
+            if (field := spec.get(option)) and field.lower() not in fields:
+                message = f"New tasks of {queue} have no {option}: {name} has no field {field} now."
+                found.append(Fault(queue, "warning", message, fix))
     return found

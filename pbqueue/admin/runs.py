@@ -38,6 +38,8 @@ def awaited(wait: Wait) -> str:
     return {
         "sleep": f"its sleep {wait.name!r}, which lasts{until}",
         "receive": f"the signal {wait.name!r}{until}",
+        "key": "the end of its key's last run",
+        "tenant": "a free slot of its tenant",
         "retry": "its failed children to be started again",
     }[wait.kind]
 

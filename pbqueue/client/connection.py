@@ -6,13 +6,13 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Self
 
-from pbqueue.engine import queues, schedules, workers
+from pbqueue.engine import limits, queues, schedules, workers
 from pbqueue.engine.install import access, live
 from pbqueue.engine.queues import Progress
 from pbqueue.errors import LoginError
 from pbqueue.model import options
 from pbqueue.model.options import Duration
-from pbqueue.model.values import QueueInfo, ScheduleInfo, Throughput, WorkerInfo
+from pbqueue.model.values import LimitInfo, QueueInfo, ScheduleInfo, Throughput, WorkerInfo
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.session import Session
 from pbqueue.wire.settings import SERVED, Settings
@@ -92,6 +92,11 @@ class Connection:
         return workers.listed(self.session)
 
     @blocking
+    def limits(self) -> Steps[list[LimitInfo]]:
+        """The limits that queues share, by name."""
+        return limits.shared(self.session)
+
+    @blocking
     def schedules(self) -> Steps[list[ScheduleInfo]]:
         return schedules.listed(self.session)
 
@@ -127,6 +132,7 @@ class Connection:
     auninstall = awaitable(uninstall)
     aqueues = awaitable(queues)
     aworkers = awaitable(workers)
+    alimits = awaitable(limits)
     aschedules = awaitable(schedules)
     ahistory = awaitable(history)
     atotals = awaitable(totals)

@@ -10,9 +10,10 @@ from typing_extensions import TypeVar
 
 from pbqueue.client import bulk
 from pbqueue.client.connection import Connection, default_connection
+from pbqueue.client.limit import Limit
 from pbqueue.client.listing import Tasks
 from pbqueue.client.ref import TaskRef
-from pbqueue.engine import actions, commands, queues
+from pbqueue.engine import actions, commands, limits, queues
 from pbqueue.engine.actions import Selection
 from pbqueue.engine.bulk import NewChunk
 from pbqueue.engine.calls import FOR_EVER
@@ -21,13 +22,14 @@ from pbqueue.engine.install.binding_sql import Binding
 from pbqueue.engine.push import Options, Stored, push
 from pbqueue.engine.queues import Progress
 from pbqueue.engine.schedules import Schedule
+from pbqueue.engine.search import Filter
 from pbqueue.errors import InvalidOption
 from pbqueue.model import options
 from pbqueue.model.codec import Codec, codec_for
 from pbqueue.model.cron import Timing
 from pbqueue.model.generics import declared_types
 from pbqueue.model.options import Duration, Entry, PushOptions
-from pbqueue.model.values import RecordEvent, State, Stats
+from pbqueue.model.values import RecordEvent, State, Stats, TenantInfo
 from pbqueue.wire.drivers import awaitable, blocking, run
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
@@ -53,6 +55,8 @@ DAY = 86400
 class Limits(TypedDict, total=False):
     max_running: int | None
     rate: str | None
+    tenant_max_running: int | None
+    limit: str | Limit | None
 
 
 class Queue(Generic[T, R]):
@@ -141,7 +145,9 @@ class Queue(Generic[T, R]):
         expires: dropped if not started by then.  key: one unfinished task per key.
         group: one at a time, in push order.  after: once these tasks have succeeded.
         keep: keep the result.  owner: the id of the user who may watch its status.
-        meta: small text pairs beside the payload.
+        meta: small text pairs beside the payload.  tenant: whose turn it takes.
+        cost: what it spends of a shared rate.  unique_for: how long its key outlives a success.
+        debounce, max_wait: run the key's last payload once its pushes pause for so long.
         """
         if not middleware.around_push:
             return (yield from self._push(task, given))
@@ -217,9 +223,16 @@ class Queue(Generic[T, R]):
         """How many tasks are in each state."""
         return queues.stats(self._session, self.name)
 
-    def tasks(self, state: State | None = None, *, payloads: bool = True) -> Tasks[T]:
+    def tasks(
+        self, state: State | None = None, *, payloads: bool = True, **filter: Unpack[Filter]
+    ) -> Tasks[T]:
         """The tasks in a state, or in all. `for` and `async for` fetch a page at a time."""
-        return Tasks(self._session, self.name, state, self.codec if payloads else None)
+        return Tasks(self._session, self.name, state, self.codec if payloads else None, filter)
+
+    @blocking
+    def tenants(self, limit: int = 20) -> Steps[list[TenantInfo]]:
+        """Those with the most unfinished tasks."""
+        return limits.tenants(self._session, self.name, limit)
 
     # Acting
 
@@ -234,19 +247,20 @@ class Queue(Generic[T, R]):
         spread: Duration = 0,
         dry_run: bool = False,
         progress: Progress | None = None,
+        **filter: Unpack[Filter],
     ) -> Steps[int]:
         """Start failed tasks afresh, oldest first, and return their number.
 
         `error` is text to find in the error's type or message. `spread` scatters their starts
         over that time.
         """
-        selection = Selection.parse("failed", limit, error, older_than, newer_than)
+        selection = Selection.parse("failed", limit, error, older_than, newer_than, filter)
         return actions.retry_all(self._session, self.name, selection, spread, dry_run, progress)
 
     @blocking
     def purge(
         self,
-        state: State = "failed",
+        state: State | None = "failed",
         *,
         limit: int | None = None,
         error: str | None = None,
@@ -254,10 +268,27 @@ class Queue(Generic[T, R]):
         newer_than: Duration | None = None,
         dry_run: bool = False,
         progress: Progress | None = None,
+        **filter: Unpack[Filter],
     ) -> Steps[int]:
-        """Delete the tasks in a state, and return their number."""
-        selection = Selection.parse(state, limit, error, older_than, newer_than)
+        """Delete the tasks in a state, and return their number. None means all but running."""
+        selection = Selection.parse(state, limit, error, older_than, newer_than, filter)
         return actions.purge_all(self._session, self.name, selection, dry_run, progress)
+
+    @blocking
+    def cancel(
+        self,
+        state: State | None = None,
+        *,
+        limit: int | None = None,
+        older_than: Duration | None = None,
+        newer_than: Duration | None = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+        **filter: Unpack[Filter],
+    ) -> Steps[int]:
+        """Cancel the unfinished tasks that match, as in `tenant="acme"`. Returns their number."""
+        selection = Selection.parse(state, limit, None, older_than, newer_than, filter)
+        return actions.cancel_all(self._session, self.name, selection, dry_run, progress)
 
     @blocking
     def pause(self, *, for_: Duration | None = None) -> Steps[None]:
@@ -272,12 +303,15 @@ class Queue(Generic[T, R]):
         return queues.resume(self._session, self.name)
 
     @blocking
-    def configure(self, **limits: Unpack[Limits]) -> Steps[None]:
+    def configure(self, **given: Unpack[Limits]) -> Steps[None]:
         """Store limits that bind all workers together, as in `max_running=10, rate="100/m"`.
 
+        `tenant_max_running` caps each tenant, and `limit` names a `Limit` to share.
         None lifts a limit, and one that is left out stays as it is.
         """
-        return queues.configure(self._session, self.name, dict(limits))
+        if isinstance(shared := given.get("limit"), Limit):
+            given["limit"] = shared.name
+        return limits.configure(self._session, self.name, dict(given))
 
     # Schedules
 
@@ -327,14 +361,20 @@ class Queue(Generic[T, R]):
         on: Iterable[Literal["create", "update", "delete"]] = ("create",),
         changed: Iterable[str] | None = None,
         owner: str | None = None,
+        tenant: str | None = None,
+        debounce: Duration | None = None,
+        max_wait: Duration | None = None,
         backfill: bool = False,
     ) -> Steps[int]:
         """Enqueue a `RecordEvent` in the same transaction as each change to a collection.
 
         Updates count only if a field in `changed` did. `owner` names the field with the id of
-        the user who may watch. `backfill` also enqueues the existing records, and counts them.
+        the user who may watch, and `tenant` the one with the tenant. `debounce` makes one task of a
+        record's quick changes. `backfill` also enqueues the existing records, and counts them.
         """
-        binding = Binding.parse(self.name, collection, on, changed, owner, backfill)
+        binding = Binding.parse(
+            self.name, collection, on, changed, owner, backfill, tenant, debounce, max_wait
+        )
         return bindings.bind(self._session, binding)
 
     @blocking
@@ -486,6 +526,8 @@ class Queue(Generic[T, R]):
     atasks = tasks
     aretry = awaitable(retry)
     apurge = awaitable(purge)
+    acancel = awaitable(cancel)
+    atenants = awaitable(tenants)
     apause = awaitable(pause)
     aresume = awaitable(resume)
     aconfigure = awaitable(configure)

@@ -1,17 +1,17 @@
 """Cancelling, retrying and purging tasks. Actions on many go a page at a time."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pbqueue.engine import commands, queues, tasks
+from pbqueue.engine import commands, queues, search, tasks
 from pbqueue.engine.calls import FOR_EVER
 from pbqueue.engine.queues import Progress
 from pbqueue.errors import InvalidOption
 from pbqueue.model import options
 from pbqueue.model.text import type_and_message
-from pbqueue.model.values import ENDED, State
+from pbqueue.model.values import ENDED, STATES, State
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
@@ -42,7 +42,7 @@ def retry_from(session: Session, queue: str, task_id: str, step: str) -> Steps[i
     return (yield from retry(session, queue, [task_id], states=ENDED))
 
 
-def _purge(session: Session, queue: str, ids: list[str], state: State) -> Steps[int]:
+def _purge(session: Session, queue: str, ids: list[str], state: State | None) -> Steps[int]:
     """The cascade is left for the end, or it would cancel tasks that a later page is to delete."""
     reply = yield from commands.send(session, "purge", queue, {"ids": ids, "state": state})
     yield from commands.follow_through(session, reply._replace(has_follow_ups=False))
@@ -52,25 +52,34 @@ def _purge(session: Session, queue: str, ids: list[str], state: State) -> Steps[
 class Selection(NamedTuple):
     """Which of a queue's tasks to act on. Ages count from when a task entered its state."""
 
-    state: State
+    state: State | None
+    """None for any that the action can take."""
     limit: int | None = None
     error: str | None = None
     older_than: float | None = None
     newer_than: float | None = None
+    filter: dict[str, Any] | None = None
 
     @classmethod
     def parse(
-        cls, state: State, limit: object, error: object, older_than: object, newer_than: object
+        cls,
+        state: State | None,
+        limit: object,
+        error: object,
+        older_than: object,
+        newer_than: object,
+        given: Mapping[str, Any] | None = None,
     ) -> "Selection":
         # Blank text, as from an unset variable, would match every task.
         if error is not None and not (isinstance(error, str) and error.strip()):
             raise options.invalid("error", error, "text to find in the error's type or message")
         return cls(
-            tasks.checked_state(state),
+            None if state is None else tasks.checked_state(state),
             None if limit is None else options.whole("limit", limit, 0, FOR_EVER),
             error,
             options.seconds_or_none("older_than", older_than),
             options.seconds_or_none("newer_than", newer_than),
+            search.checked(given or {}),
         )
 
     def matches(self, task: tasks.Listed) -> bool:
@@ -99,10 +108,32 @@ def purge_all(
     if selection.state == "running":
         raise InvalidOption("Running tasks cannot be purged. Cancel them.")
     action = None if dry_run else partial(_purge, session, queue, state=selection.state)
-    done = yield from for_each_page(session, queue, selection, action, progress)
+    purgeable = [state for state in STATES if state != "running"]
+    done = yield from for_each_page(session, queue, selection, action, progress, purgeable)
     if action and done:
         yield from commands.run(session, "purge", queue, {"ids": [], "state": selection.state})
     return done
+
+
+def cancel_all(
+    session: Session, queue: str, selection: Selection, dry_run: bool, progress: Progress | None
+) -> Steps[int]:
+    if selection.state in ENDED:
+        raise InvalidOption(f"Tasks that are {selection.state} have ended already. Purge them.")
+    action = None if dry_run else partial(cancel, session, queue)
+    unfinished = [state for state in STATES if state not in ENDED]
+    return for_each_page(session, queue, selection, action, progress, unfinished)
+
+
+def pages_of(
+    session: Session, queue: str, selection: Selection, any_state: Sequence[State] = ()
+) -> tasks.Pages | search.Search:
+    """A search misses no task that changes its state meanwhile."""
+    reasons = bool(selection.error)
+    if selection.state and not selection.filter:
+        return tasks.Pages(session, queue, selection.state, reasons=reasons)
+    states = [selection.state] if selection.state else any_state
+    return search.Search(session, queue, states, selection.filter or {}, reasons=reasons)
 
 
 def for_each_page(
@@ -111,17 +142,19 @@ def for_each_page(
     selection: Selection,
     action: Callable[[list[str]], Steps[int]] | None,
     progress: Progress | None = None,
+    any_state: Sequence[State] = (),
 ) -> Steps[int]:
     """Returns how many tasks `action` dealt with; with no action, how many match."""
-    pages = tasks.Pages(session, queue, selection.state, reasons=bool(selection.error))
+    pages = pages_of(session, queue, selection, any_state)
     limit = FOR_EVER if selection.limit is None else selection.limit
     # Tasks that enter the state meanwhile, such as those that fail again, are left alone.
     (info,) = yield from queues.infos(session, [queue], stored=True)
-    unseen: int = getattr(info, selection.state)
+    unseen: int = getattr(info, selection.state) if selection.state else FOR_EVER
     done, began = 0, None
     while unseen > 0 and done < limit and (page := (yield from pages.next())):
         began = began or pages.clock
-        page = [task for task in page if not 0 <= task.age < pages.clock - began - 0.0005]
+        if selection.state:
+            page = [task for task in page if not 0 <= task.age < pages.clock - began - 0.0005]
         ids = [task.id for task in page[:unseen] if selection.matches(task)]
         unseen -= len(page)
         while ids and done < limit:

@@ -23,6 +23,7 @@ STATS = "queue_stats"
 STATUS = "queue_status"
 PUSHES = "queue_pushes"
 EXCHANGES = "queue_exchanges"
+LIMITED_EXCHANGES = "queue_limited_exchanges"
 REPORTS = "queue_reports"
 COMMANDS = "queue_commands"
 ADMISSIONS = "queue_admissions"
@@ -30,7 +31,17 @@ WORKFLOWS = "queue_workflows"
 CHECKPOINTS = "queue_checkpoints"
 OUTPUT = "queue_output"
 QUERIES = "queue_queries"
-CALLS = (PUSHES, ADMISSIONS, EXCHANGES, REPORTS, CHECKPOINTS, WORKFLOWS, COMMANDS, QUERIES)
+CALLS = (
+    PUSHES,
+    ADMISSIONS,
+    EXCHANGES,
+    LIMITED_EXCHANGES,
+    REPORTS,
+    CHECKPOINTS,
+    WORKFLOWS,
+    COMMANDS,
+    QUERIES,
+)
 
 CALL_BYTES = 950_000  # by `wire_size`, which passes a proxy's usual 1 MB
 LARGE_REPLY = 100_000

@@ -1,5 +1,6 @@
 """The exchange: one call in which a worker acknowledges plain successes and claims."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from pbqueue.engine import calls
+from pbqueue.engine.notifications import Notifications
 from pbqueue.engine.schedules import StoredSchedule
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
@@ -38,6 +40,14 @@ class ClaimRequest(NamedTuple):
     version: int = 0
 
 
+class Correction(NamedTuple):
+    """How much more a job has spent than was charged `at` its claim."""
+
+    queue: str
+    at: float
+    change: float
+
+
 class Details(NamedTuple):
     """Sent only with the tasks that have any."""
 
@@ -57,6 +67,8 @@ class Details(NamedTuple):
     meta: str = ""
     bound_record: str = ""
     """See worker/write_back.py."""
+    tenant: str | None = None
+    cost: float = 1
 
     @classmethod
     def of(cls, sent: dict[str, Any]) -> "Details":
@@ -83,6 +95,10 @@ class ClaimReply(NamedTuple):
     """For how long a pause or a rate lets nothing start."""
     upkeep_in: float
     next_schedule: StoredSchedule | None
+    shares_limit: bool = False
+    """If so, only a limited exchange gets its tasks."""
+    retry_in: float | None = None
+    """When that limit may grant more, unless an event comes first."""
 
 
 class ExchangeReply(NamedTuple):
@@ -94,6 +110,7 @@ class ExchangeReply(NamedTuple):
     reaping: bool
     """Whether one has run out, and is in its moment of grace."""
     claims: list[ClaimReply]
+    notifications: Notifications | None = None
 
 
 class Exchange:
@@ -108,16 +125,22 @@ class Exchange:
         *,
         check_leases: bool = True,
         room: int = TASKS_PER_CALL,
+        corrections: list[Correction] | None = None,
     ) -> None:
+        """With `corrections`, even none, it is a limited exchange: see shared_limits.sql."""
+        self._is_limited = corrections is not None
         self.requests = requests
         self._check_leases = check_leases
-        params = {
+        params: dict[str, Any] = {
             "acks": [ack._asdict() for ack in acks],
             "claims": [request._asdict() for request in requests],
             "room": room,
             "check_leases": [request.queue for request in requests if check_leases],
         }
-        self.call = calls.prepare("exchange", params=params, worker=worker, seq=number)
+        if corrections is not None:
+            params["corrections"] = [one._asdict() for one in corrections]
+        verb = "limited_exchange" if self._is_limited else "exchange"
+        self.call = calls.prepare(verb, params=params, worker=worker, seq=number)
 
     def send(
         self, session: Session, on_sent: Callable[[], object] | None = None
@@ -128,20 +151,30 @@ class Exchange:
     def read(self, text: str) -> ExchangeReply:
         first, *lines = text.split("\n")
         head = from_json(first)
-        clock = head["clock"]
+        clock, told, grants = head["clock"], None, list[str]()
+        if self._is_limited:
+            told = Notifications(**from_json(lines.pop()))
+            lines, grants = lines[::2], lines[1::2]
+        claims = [
+            _claim_reply(f"{self.call.id}{n}", line, from_json(grant or "null"), clock)
+            for n, (line, grant) in enumerate(itertools.zip_longest(lines, grants))
+        ]
         return ExchangeReply(
             clock,
             _until(head["upkeep_at"], clock),
             _until(head["lease_ends"], clock) if self._check_leases else None,
             bool(head["reaping"]),
-            [_claim_reply(f"{self.call.id}{n}", line, clock) for n, line in enumerate(lines)],
+            claims,
+            told,
         )
 
 
-def _claim_reply(claim: str, line: str, clock: float) -> ClaimReply:
+def _claim_reply(claim: str, line: str, grant: dict[str, Any] | None, clock: float) -> ClaimReply:
     queue, tasks = from_json(line, cache_strings="keys")
-    allowed, paused = queue["allowed"], queue["paused_until"] > clock
-    throttled_for = queue["paused_until"] - clock if paused else None
+    paused_until = max(queue["paused_until"], grant["paused_until"] if grant else 0)
+    allowed, paused = queue["allowed"], paused_until > clock
+    throttled_for = paused_until - clock if paused else None
+    exhausted = not queue["more"] or (allowed is not None and len(tasks) >= allowed)
     if queue["bucket"] and not paused:
         tokens, burst, refill = queue["bucket"]
         if (left := tokens - len(tasks)) < 1:
@@ -153,10 +186,12 @@ def _claim_reply(claim: str, line: str, clock: float) -> ClaimReply:
         len(line),
         paused,
         limited=allowed is not None,
-        exhausted=not queue["more"] or (allowed is not None and len(tasks) >= allowed),
+        exhausted=exhausted and bool(grant or not queue["limit"]),
         throttled_for=throttled_for,
-        upkeep_in=_until(queue["upkeep_at"], clock),
+        upkeep_in=0 if grant and grant["needs_upkeep"] else _until(queue["upkeep_at"], clock),
         next_schedule=queue["next_schedule"] and StoredSchedule.parse(queue["next_schedule"]),
+        shares_limit=bool(queue["limit"]),
+        retry_in=grant["retry_at"] - clock if grant and grant["retry_at"] else None,
     )
 
 

@@ -24,7 +24,15 @@ PUSH_TOPICS = {PUSHES: "queue", ADMISSIONS: "queue", TASKS: "queue", STATUS: "qu
 COMMAND_TOPIC = {COMMANDS: "verb,queue"}
 OUTCOME_TOPIC = {REPORTS: "ended"}
 
-ENDS_NOTHING = ("advance_schedules", "pause", "resume", "configure", "register")
+ENDS_NOTHING = (
+    "advance_schedules",
+    "pause",
+    "resume",
+    "configure",
+    "register",
+    "configure_limit",
+    "pause_limit",
+)
 """Commands whose events are of no interest to one who waits for a task to end."""
 ROUTINE_VERBS = ("upkeep", "register", "sweep", "leave")
 """Commands whose events workers ignore. Their replies name the queues to wake."""

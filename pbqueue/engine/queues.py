@@ -6,11 +6,9 @@ from dataclasses import fields
 from datetime import datetime
 from typing import Any
 
-from pbqueue.engine import calls, commands
+from pbqueue.engine import calls, commands, limits
 from pbqueue.engine.calls import FOR_EVER
 from pbqueue.engine.commands import QUEUES_PER_UPKEEP
-from pbqueue.errors import InvalidOption
-from pbqueue.model import options
 from pbqueue.model.values import ENDED, QueueInfo, Stats, Throughput, moment
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Pause, Steps
@@ -58,7 +56,9 @@ def with_work(session: Session, versions: dict[str, int], worker: str) -> Steps[
                 or queue["due"]
                 or (queue["least_version"] or 0) <= versions[info.queue]
             )
-            looks = bool(info.ready and fits and not info.paused) or not queue["is_counted"]
+            limit_paused_until = reply["settings"][info.queue]["limit_paused_until"]
+            is_paused = info.paused or limit_paused_until > reply["clock"]
+            looks = bool(info.ready and fits and not is_paused) or not queue["is_counted"]
             looks |= bool(queue["tick_is_due"])
             if looks or info.running:
                 found[info.queue] = looks
@@ -92,7 +92,8 @@ def infos(session: Session, queues: list[str], *, stored: bool = False) -> Steps
 
 
 def _info(queue: dict[str, Any], reply: dict[str, Any]) -> QueueInfo:
-    counts, until, clock = queue["counts"], queue["paused_until"], reply["clock"]
+    settings = reply["settings"][queue["name"]]
+    counts, until, clock = queue["counts"], settings["paused_until"], reply["clock"]
     counts["running"] = reply["running"].get(queue["name"], 0)
     counts["ready"] += queue["changes"] + queue["due"]
     counts["scheduled"] -= queue["due"]
@@ -104,8 +105,10 @@ def _info(queue: dict[str, Any], reply: dict[str, Any]) -> QueueInfo:
         oldest_ready=queue["oldest_ready"],
         paused=until > clock,
         paused_until=moment(until) if clock < until < FOR_EVER else None,
-        max_running=queue["max_running"],
-        rate=queue["rate"],
+        max_running=settings["max_running"],
+        rate=settings["rate"],
+        tenant_max_running=settings["tenant_max_running"],
+        limit=settings["limit"],
     )
 
 
@@ -122,22 +125,11 @@ def totals(session: Session) -> Steps[dict[str, Throughput]]:
 
 
 def pause(session: Session, queue: str, for_: object) -> Steps[None]:
-    seconds = options.seconds_or_none("for_", for_, least=0.001)
-    return commands.run(session, "pause", queue, {"seconds": seconds or FOR_EVER})
+    return commands.run(session, "pause", queue, {"seconds": limits.pause_seconds(for_)})
 
 
 def resume(session: Session, queue: str) -> Steps[None]:
     return commands.run(session, "resume", queue)
-
-
-def configure(session: Session, queue: str, given: dict[str, Any]) -> Steps[None]:
-    if not given or given.keys() - {"max_running", "rate"}:
-        raise InvalidOption("configure takes max_running, rate or both. None lifts a limit.")
-    if given.get("max_running") is not None:
-        options.whole("max_running", given["max_running"], 1, 1_000_000)
-    if given.get("rate") is not None:
-        given = given | options.Rate.parse(given["rate"])._asdict()
-    return commands.run(session, "configure", queue, given)
 
 
 def maintain(session: Session, progress: Progress | None = None) -> Steps[None]:

@@ -87,6 +87,8 @@ def _status(row: dict[str, Any], now: datetime) -> Status:
         version=int(row["version"]),
         started=_date(started),
         ended=_date(row["run_ended"]),
+        tenant=row["tenant"],
+        cost=row["cost"],
         spawned_by=row["spawned_by"] or None,
         waits_for=tuple(
             Wait(kind, name, until and moment(until))

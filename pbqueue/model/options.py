@@ -73,6 +73,12 @@ def priority(value: object) -> int:
     return whole("priority", value, -MAX_PRIORITY, MAX_PRIORITY)
 
 
+def cost(what: str, value: object, least: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= 1e12:
+        raise invalid(what, value, f"a number {'above' if least else 'from'} 0, up to a trillion")
+    return value
+
+
 def memory_size(text: str) -> int:
     """In bytes. A bare number is MiB."""
     found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *(?:([kmg])i?b?)?", text.strip().lower())
@@ -86,6 +92,8 @@ class Rate(NamedTuple):
 
     refill: float
     burst: float
+    amount: int
+    period: float
 
     @classmethod
     def parse(cls, text: object) -> "Rate":
@@ -98,7 +106,9 @@ class Rate(NamedTuple):
         # The slack lets a worker that wakes late catch up. It comes out of the refill, as
         # does a margin for the time between a claim and its start.
         slack = count * 0.025
-        return cls(refill=(count - slack) / (period * 1.01), burst=1 + slack)
+        return cls(
+            refill=(count - slack) / (period * 1.01), burst=1 + slack, amount=count, period=period
+        )
 
 
 class Parent(Protocol):
@@ -121,6 +131,11 @@ class PushOptions(TypedDict, total=False):
     keep: bool
     owner: str | None
     meta: Mapping[str, str] | None
+    tenant: str | None
+    cost: float | None
+    debounce: Duration | None
+    max_wait: Duration | None
+    unique_for: Duration | None
 
 
 class Entry(Generic[T_co]):
@@ -170,6 +185,7 @@ def push_options(given: Mapping[str, Any]) -> dict[str, Any]:
         raise InvalidOption("delay and run_at both say when to run. Give one of them.")
     if options.get("after") and "group" in options:
         raise InvalidOption("group and after could wait for each other for ever. Give one of them.")
+    _check_keyed(options)
     if _expires_before_it_is_due(options):
         raise InvalidOption(
             "The task would expire before it is due. expires counts from the push: make it later."
@@ -177,10 +193,33 @@ def push_options(given: Mapping[str, Any]) -> dict[str, Any]:
     return {option: value for option, value in options.items() if value or option == "expires_at"}
 
 
+def _check_keyed(options: dict[str, Any]) -> None:
+    for option in options.keys() & {"debounce", "unique_for"} if "key" not in options else ():
+        raise InvalidOption(f"{option} needs a key, which says what pushes are the same.")
+    debounce_times(options.get("debounce"), options.get("max_wait"))
+    for other in ("delay", "run_at", "after", "unique_for") if "debounce" in options else ():
+        if options.get(other):
+            raise InvalidOption(f"debounce and {other} contradict each other. Give one of them.")
+
+
+def debounce_times(debounce: object, max_wait: object) -> tuple[float | None, float | None]:
+    quiet, most = (
+        seconds_or_none("debounce", debounce, 0.001),
+        seconds_or_none("max_wait", max_wait),
+    )
+    if most is not None and (quiet is None or most < quiet):
+        raise InvalidOption(
+            "max_wait bounds the wait of a debounce. Give a debounce no longer than it."
+        )
+    return quiet, most
+
+
 def _expires_before_it_is_due(options: dict[str, Any]) -> bool:
     """Our clock matters only if one of the two is a duration and the other a datetime."""
     now = time.time()
-    due: float = options.get("run_at", now + (options.get("delay") or -math.inf))
+    due: float = options.get(
+        "run_at", now + (options.get("delay") or options.get("debounce") or -math.inf)
+    )
     expires: float = options.get("expires_at", now + options.get("expires", math.inf))
     return expires <= due
 
@@ -195,10 +234,12 @@ def _push_option(option: str, value: Any) -> dict[str, Any]:
             return {option: moment(option, value)}
         case "expires" if isinstance(value, datetime):
             return {"expires_at": moment(option, value)}
-        case "expires":
+        case "cost":
+            return {option: cost(option, value, least=1e-6)}
+        case "expires" | "debounce" | "max_wait" | "unique_for":
             return {option: seconds(option, value, least=0.001)}
         case "meta":
-            return {option: _meta(value)}
+            return {option: meta(value)}
         case "after":
             return {option: _parents(value)}
         case "keep" if not isinstance(value, bool):
@@ -208,13 +249,13 @@ def _push_option(option: str, value: Any) -> dict[str, Any]:
     return {option: name(option, value)}
 
 
-def _meta(meta: object) -> str:
-    if not isinstance(meta, Mapping) or not all(
-        isinstance(t, str) for pair in meta.items() for t in pair
+def meta(pairs: object) -> str:
+    if not isinstance(pairs, Mapping) or not all(
+        isinstance(t, str) for pair in pairs.items() for t in pair
     ):
-        raise invalid("meta", type(meta), 'a dict of strings, as in {"request_id": "r1"}')
+        raise invalid("meta", type(pairs), 'a dict of strings, as in {"request_id": "r1"}')
     try:
-        text = to_json(dict(meta)) if meta else b""
+        text = to_json(dict(pairs)) if pairs else b""
     except ValueError:
         raise InvalidOption("meta holds half of a surrogate pair, which is not text.") from None
     if len(text) > MAX_META:

@@ -65,9 +65,9 @@ class ChildCount:
 
 @dataclass(frozen=True)
 class Wait:
-    """What a parked task waits for."""
+    """What a task waits for: in its workflow, behind its key's last run, or under a cap."""
 
-    kind: Literal["sleep", "receive", "join", "retry"]
+    kind: Literal["sleep", "receive", "join", "retry", "key", "tenant"]
     name: str
     """Of a sleep or a signal. A join has the number of its tasks."""
     until: datetime | None
@@ -121,7 +121,8 @@ class Status:
     ended: datetime | None
     spawned_by: str | None
     waits_for: tuple[Wait, ...]
-    """Empty unless it is parked."""
+    tenant: str | None
+    cost: float
 
 
 @dataclass(frozen=True)
@@ -162,10 +163,36 @@ class QueueInfo(Stats):
     """None if the pause lasts until `resume`."""
     max_running: int | None = None
     rate: str | None = None
+    tenant_max_running: int | None = None
+    limit: str | None = None
+    """The name of the `Limit` that it shares."""
 
     @property
     def name(self) -> str:
         return self.queue
+
+
+@dataclass(frozen=True)
+class LimitInfo:
+    """A shared limit, and how much of it is in use."""
+
+    name: str
+    queues: tuple[str, ...] = ()
+    max_running: int | None = None
+    rate: str | None = None
+    running: int = 0
+    spent: float = 0
+    """The cost that was charged in the rate's last period."""
+    paused: bool = False
+    paused_until: datetime | None = None
+
+
+@dataclass(frozen=True)
+class TenantInfo:
+    name: str
+    pending_tasks: int
+    """All that have not ended."""
+    running: int
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,8 @@ class OfflineJob(Job[T]):
         queue: str = "test",
         meta: Mapping[str, str] | None = None,
         owner: str | None = None,
+        tenant: str | None = None,
+        cost: float = 1,
         scheduled_for: datetime | None = None,
         cancelled: bool = False,
         parent_results: list[Any] | None = None,
@@ -56,6 +58,8 @@ class OfflineJob(Job[T]):
         details = {
             "attempts": attempt - 1,
             "meta": dump(dict(meta or {})),
+            "tenant": tenant,
+            "cost": cost,
             "owner": owner or "",
             "scheduled_for": scheduled_for and scheduled_for.timestamp(),
         }
@@ -72,6 +76,8 @@ class OfflineJob(Job[T]):
         claimed.run = self._offline = run
         self.spawned = run.spawned
         """The payloads of each spawn, by its name."""
+        self.real_cost: float | None = None
+        """What it has told `spent`."""
         self.output: list[Any] = []
         """What it has emitted."""
 
@@ -87,6 +93,9 @@ class OfflineJob(Job[T]):
 
     def progress(self, fraction: float, message: str = "") -> None:
         self.reported.append((fraction, message))
+
+    def _spent(self, cost: float) -> None:
+        self.real_cost = cost
 
     def _touch(self) -> Steps[None]:
         return done(None)

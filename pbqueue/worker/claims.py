@@ -45,6 +45,8 @@ class Claim:
         self.arrived = now
         self.clock_offset = clock - now
         """Added to `time.monotonic()`, it gives the server's time."""
+        self.charged_at: float | None = None
+        """When a shared limit was charged for its tasks, on the server's clock."""
         self.size = 0
         self.open: dict[str, ClaimedTask] = {}
         """Those with no outcome yet. Whoever pops one from here completes it."""
@@ -101,6 +103,8 @@ class ClaimedTask:
     """As it was inside the middleware."""
     run: "Closing | None" = None
     """Once its handler has used a durable step."""
+    spent: float | None = None
+    """What its job has said that it really cost."""
     progressed = False
     """Whether this run has stored a checkpoint."""
     chosen: "Completion | None" = None

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from pbqueue.engine import report
 from pbqueue.engine.calls import CALL_BYTES, wire_size
-from pbqueue.engine.claim import TASKS_PER_CALL
+from pbqueue.engine.claim import TASKS_PER_CALL, Correction
 from pbqueue.engine.report import OUTCOMES_PER_CALL, Note, ReportReply
 from pbqueue.errors import AlreadySettled, PBQueueError, RequestTooLarge, ServerUnavailable
 from pbqueue.wire.calls import Call, Refused
@@ -50,6 +50,7 @@ class Completer:
         self._on_stored = on_stored
         self._acks: dict[Claim, None] = {}
         """The claims that have plain successes."""
+        self.corrections: deque[Correction] = deque()
         self._outbox: deque[Completion] = deque()
         self._notes_lock = threading.RLock()
         self._notes: dict[ClaimedTask, Note] = {}
@@ -69,9 +70,17 @@ class Completer:
             return self.acknowledge(task)
         if not task.claim.open.pop(task.id, None):
             return False
+        if completion.outcome.get("unstarted"):
+            self.correct_cost(task, 0)
         self._outbox.append(completion)
         self._mailbox.wake()
         return True
+
+    def correct_cost(self, task: ClaimedTask, spent: float) -> None:
+        charged, task.spent = task.details.cost if task.spent is None else task.spent, spent
+        if (at := task.claim.charged_at) and spent != charged:
+            self.corrections.append(Correction(task.queue.name, at, spent - charged))
+            self._mailbox.wake()
 
     def acknowledge(self, task: ClaimedTask) -> bool:
         """`complete`, for a plain success."""
@@ -124,7 +133,7 @@ class Completer:
         if first or urgent:
             self._mailbox.wake()
 
-    # The control thread: plain successes, which ride with the fetcher's next exchange.
+    # The control thread: plain successes and costs, which ride with the next exchange.
 
     @property
     def has_acks(self) -> bool:
@@ -138,6 +147,10 @@ class Completer:
                 by_claim[claim] = ids
                 del claim.succeeded[: len(ids)]
         return by_claim
+
+    def take_corrections(self) -> list[Correction]:
+        most = min(len(self.corrections), TASKS_PER_CALL)
+        return [self.corrections.popleft() for _ in range(most)]
 
     # The control thread: all else goes in reports.
 
@@ -261,6 +274,7 @@ class Completer:
             completion.task.claim.unlock(1)
             _answer(completion.task, error)
         self._acks.clear()
+        self.corrections.clear()
         self._left_over = False
         with self._notes_lock:
             self._notes.clear()

@@ -209,6 +209,8 @@ class ControlLoop:
     def _on_fetched(self, reply: ExchangeReply, fetched: list[Fetched], now: float) -> None:
         self._scheduler.set_clock(reply.clock, now)
         self._maintainer.help_with_backlog(now + max(0, reply.upkeep_in))
+        if reply.notifications:
+            self._notify(reply.notifications)
         lease_ran_out = reply.lease_ends_in is not None and reply.lease_ends_in <= 0
         reap_at = max(now, self._reconnector.calm_at(now)) if lease_ran_out else math.inf
         for queue, got, was_active, lost_race, left_slot_free in fetched:
@@ -332,7 +334,7 @@ class ControlLoop:
     def _leave(self) -> float:
         """With no consumer left: when to look again, or minus infinity to end now."""
         now = time.monotonic()
-        if self.is_up and self.completer.due_at(now) < math.inf:
+        if self.is_up and min(self.completer.due_at(now), self._fetcher.due_at(now)) < math.inf:
             return math.inf
         if not self._dismissed and self._heartbeat.holds_locks(now):  # of jobs that were reserved
             self._leave_at = now + self.intervals.linger

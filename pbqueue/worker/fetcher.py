@@ -96,6 +96,8 @@ class Fetcher:
         self._asleep: dict[Buffer, float] = {}
         """The others, each with when it must look."""
         self._incoming: list[tuple[Buffer, list[ClaimedTask]]] = []
+        self._sharing: set[str] = set()
+        """The names of the queues that share a limit."""
         self._numbers = itertools.count(1)
         self._in_flight: _InFlight | None = None
         self._round_trip = 0.0
@@ -191,7 +193,7 @@ class Fetcher:
         return buffer.demand()
 
     def due_at(self, now: float) -> float:
-        if self._in_flight:
+        if self._in_flight or self._completer.corrections:
             return 0
         due_at = min((served.request_at for served in self._active.values()), default=math.inf)
         if not self._completer.has_acks:
@@ -234,6 +236,8 @@ class Fetcher:
         self._sent_at = now
         self._leases_checked_at = now if check else self._leases_checked_at
         listed = [claim.ack(ids) for claim, ids in acks.items()]
+        corrections = self._completer.take_corrections()
+        sharing = self._sharing.intersection([*acked, *(one.queue for one in requests)])
         exchange = Exchange(
             self._worker_id,
             next(self._numbers),
@@ -241,6 +245,7 @@ class Fetcher:
             requests,
             check_leases=check,
             room=self._room,
+            corrections=corrections if corrections or sharing else None,
         )
         return _InFlight(exchange, now, asked, acks, active)
 
@@ -299,6 +304,7 @@ class Fetcher:
         buffer, lease_ends_in = served.buffer, reply.lease_ends_in
         self.activate(buffer)
         served.poller.on_reply(got, now)
+        (self._sharing.add if got.shares_limit else self._sharing.discard)(buffer.queue.name)
         if lease_ends_in is None or lease_ends_in > 0:
             served.poller.look(now + (lease_ends_in or LEASE_CHECK_GAP) + 0.001)
         if got.paused:
@@ -315,6 +321,7 @@ class Fetcher:
     ) -> Claim:
         buffer, served.served_at = served.buffer, now
         claim = Claim(got.claim, buffer.queue, buffer.options, asked_at, now, clock)
+        claim.charged_at = clock if got.shares_limit else None
         tasks = claim.fill(got)
         buffer.add_claim(claim)
         self._isolation.admit(buffer, tasks, now)

@@ -13,6 +13,7 @@ from pbqueue.engine import tasks
 from pbqueue.engine.record_ids import RecordIds
 from pbqueue.engine.report import Note, Outcome
 from pbqueue.errors import AlreadySettled, Fail, InvalidOption, LeaseLost, RecordError, TaskNotFound
+from pbqueue.model import options
 from pbqueue.model.options import Duration
 from pbqueue.model.retry import Retry
 from pbqueue.model.text import shortened
@@ -71,6 +72,15 @@ class Job(DurableJob, Generic[T]):
         return dict(from_json(self._claimed.details.meta or "{}"))
 
     @property
+    def tenant(self) -> str | None:
+        return self._claimed.details.tenant
+
+    @property
+    def cost(self) -> float:
+        """The estimate that it was pushed with."""
+        return self._claimed.details.cost
+
+    @property
     def worker(self) -> str:
         """The id of this process's worker, as `connection.workers()` has it."""
         return self._claimed.queue.session.local(ControlLoop).worker_id
@@ -122,6 +132,13 @@ class Job(DurableJob, Generic[T]):
                     self.queue, self.id, self.attempt, self.task, None, None, share, text
                 )
                 claimed.queue.listeners.emit("progress", event)
+
+    def spent(self, cost: float) -> None:
+        """Say what this run has really cost in all, to correct a shared rate. It never blocks."""
+        self._spent(options.cost("What a job has spent", cost, least=0))
+
+    def _spent(self, cost: float) -> None:
+        completer_of(self._claimed).correct_cost(self._claimed, cost)
 
     @blocking
     def touch(self) -> Steps[None]:

@@ -43,6 +43,8 @@ class Poller:
         self.limited = reply.limited
         self.may_have_tasks |= not reply.exhausted
         self.backlog_since = math.inf if reply.exhausted else min(self.backlog_since, now)
+        if reply.retry_in is not None:
+            self.look(now + reply.retry_in)
         if reply.throttled_for is not None:
             self._throttled = True
             self.look(now + reply.throttled_for)

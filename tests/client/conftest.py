@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pbqueue import Connection, Consumer, Job, Queue, TaskRef, Topic
+from pbqueue import Connection, Consumer, Job, Limit, Queue, TaskRef, Topic
 from pbqueue.client.listing import Tasks
 
 
@@ -55,7 +55,7 @@ def use_twins(monkeypatch, on_loop):
             raise StopIteration
         return job
 
-    for face in (Connection, Consumer, Job, Queue, TaskRef, Topic):
+    for face in (Connection, Consumer, Job, Limit, Queue, TaskRef, Topic):
         for name, twin in list(vars(face).items()):
             if name.startswith("a") and inspect.iscoroutinefunction(twin):
                 monkeypatch.setattr(face, name[1:], blocking(twin))

@@ -28,11 +28,20 @@ SMALL = {
     ),
     *("asked", "copy", "head", "held", "levels", "shown", "item", "names", "versions"),
     *("_queue_exchange", "_queue_engine", "_queue_declarations", "line", "page"),
+    *("_queue_limits", "limits", "_queue_members", "member", "rival", "own", "_queue_spending"),
+    *("_queue_grant", "_queue_admission", "queue_limited_exchanges"),
 }
 # These are read from their first row on, in statements that stop after a few rows.
 FROM_THE_FRONT = {
     *("_queue_inbox", "_queue_follow_ups", "_queue_status_updates"),
-    *("queue_pushes", "queue_reports", "queue_commands", "queue_admissions", "queue_status"),
+    *(
+        "queue_pushes",
+        "queue_reports",
+        "queue_commands",
+        "queue_admissions",
+        "queue_status",
+        "_queue_tenants",
+    ),
 }
 
 
@@ -104,12 +113,13 @@ def test_no_statement_scans_a_big_table_whatever_the_statistics_say(own_server, 
 @pytest.mark.parametrize(
     ("calls", "most"),
     [
-        ("pushes", 1000),
-        ("exchanges", 4900),
-        ("reports", 4800),
+        ("pushes", 1100),
+        ("exchanges", 5500),
+        ("reports", 5600),
         ("checkpoints", 300),
-        ("admissions", 5100),
+        ("admissions", 8200),
         ("workflows", 2500),
+        ("limited_exchanges", 11_000),
     ],
 )
 def test_a_hot_call_stays_within_its_budget(api, calls, most):
@@ -135,6 +145,8 @@ def reachable(collection, action):
 
 
 def events_of(statement):
+    while (outer := re.sub(r"\([^()]*\)", "", statement)) != statement:
+        statement = outer
     if written := re.match(r"(INSERT|REPLACE|UPDATE|DELETE) (?:INTO |FROM )?(\w+)", statement):
         action, assignments = (
             written[1].replace("REPLACE", "INSERT"),

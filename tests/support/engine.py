@@ -153,6 +153,16 @@ _RULES = {
         SELECT group_name FROM queue_tasks
         WHERE group_name != '' AND state IN ('ready', 'scheduled', 'running')
         GROUP BY queue, group_name HAVING count(*) > 1""",
+    "the count of a tenant differs from its rows": """
+        SELECT tenant FROM (
+          SELECT queue, tenant_name AS tenant, 1 AS tasks FROM queue_tasks
+          WHERE tenant_name NOT IN ('', char(92))
+            AND state NOT IN ('succeeded', 'failed', 'cancelled', 'expired')
+          UNION ALL SELECT queue, tenant, -tasks FROM _queue_tenants
+        ) GROUP BY queue, tenant HAVING sum(tasks) != 0""",
+    "two runs of a key could overlap": """
+        SELECT unique_key FROM queue_tasks WHERE unique_key != '' AND state IN ('ready', 'running')
+        GROUP BY queue, ltrim(unique_key, char(92)) HAVING count(*) > 1""",
     "a call was stored without being run": " UNION ALL ".join(
         f"SELECT id FROM {name} WHERE me = ''" for name in calls.CALLS
     ),

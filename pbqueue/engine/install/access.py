@@ -36,7 +36,13 @@ ADMITTING_OWNERS = Step(
 """As `admit_owners`, which must also work on servers that take no SQL."""
 
 ACCOUNT_RULE = f'@request.auth.collectionId = "{ACCOUNTS_ID}"'
-_SINCE_FORMAT_2 = [calls.ADMISSIONS, calls.CHECKPOINTS, calls.WORKFLOWS, OUTPUT]
+_SINCE_FORMAT_2 = [
+    calls.ADMISSIONS,
+    calls.CHECKPOINTS,
+    calls.WORKFLOWS,
+    calls.LIMITED_EXCHANGES,
+    OUTPUT,
+]
 INHERITING_RULES = Step(
     "import",
     [script("inherited_rules", owner=OWNER_RULE, account=ACCOUNT_RULE, added=_SINCE_FORMAT_2)],

@@ -25,7 +25,7 @@ _EVENTS = {
 }
 _NOTE = "note"  # the trigger that keeps the watched fields' old values
 _COLLECTION = f"CAST(x'{ID_AS_HEX}' AS TEXT)"
-_ENQUEUE = "INSERT INTO _queue_inbox (queue, collection, record, action, owner)"
+_ENQUEUE = "INSERT INTO _queue_inbox (queue, collection, record, action, owner, tenant)"
 
 
 class Binding(NamedTuple):
@@ -35,10 +35,22 @@ class Binding(NamedTuple):
     changed: list[str]
     owner: str | None
     backfill: bool = False
+    tenant: str | None = None
+    debounce: float | None = None
+    max_wait: float | None = None
 
     @classmethod
     def parse(
-        cls, queue: str, collection: str, on: Any, changed: Any, owner: Any, backfill: bool = False
+        cls,
+        queue: str,
+        collection: str,
+        on: Any,
+        changed: Any,
+        owner: Any,
+        backfill: bool = False,
+        tenant: Any = None,
+        debounce: Any = None,
+        max_wait: Any = None,
     ) -> "Binding":
         actions, fields = _identifiers("on", on), _identifiers("changed", changed or [])
         if not actions or not set(actions) <= _EVENTS.keys():
@@ -52,11 +64,13 @@ class Binding(NamedTuple):
             fields,
             None if owner is None else _identifier("owner", owner),
             bool(backfill),
+            None if tenant is None else _identifier("tenant", tenant),
+            *options.debounce_times(debounce, max_wait),
         )
 
     @property
     def fields(self) -> list[str]:
-        return [*self.changed, self.owner] if self.owner else self.changed
+        return [*self.changed, *filter(None, (self.owner, self.tenant))]
 
     def sql(self, stamp: str = "") -> str:
         """Replace any earlier binding of the pair. A repeat with one `stamp` backfills once."""
@@ -81,13 +95,13 @@ class Binding(NamedTuple):
 
     def backfill_step(self) -> str:
         state = f"FROM _queue_backfills WHERE {_pair(self.queue)}"
-        owner = f"`{self.owner}`" if self.owner else "NULL"
+        copied = ", ".join(f"`{one}`" if one else "NULL" for one in (self.owner, self.tenant))
         some = (
             f"FROM `{TABLE}` WHERE rowid > (SELECT done {state}) "
             f"AND rowid <= (SELECT until {state}) ORDER BY rowid LIMIT {ROWS_PER_STEP}"
         )
         return (
-            f"{_ENQUEUE} SELECT {_text(self.queue)}, {_COLLECTION}, id, 'create', {owner} {some};"
+            f"{_ENQUEUE} SELECT {_text(self.queue)}, {_COLLECTION}, id, 'create', {copied} {some};"
             "UPDATE _queue_backfills SET records = records + changes(), "
             f"done = coalesce((SELECT max(rowid) FROM (SELECT rowid {some})), until) "
             f"WHERE {_pair(self.queue)};"
@@ -107,9 +121,12 @@ class Binding(NamedTuple):
     def _trigger(self, action: str) -> str:
         event, row = _EVENTS[action]
         name = _trigger_name(self.queue, action)
-        owner = _by_name(f"`{self.owner}`", [self.owner], row, "NULL") if self.owner else "NULL"
+        copied = ", ".join(
+            _by_name(f"`{one}`", [one], row, "NULL") if one else "NULL"
+            for one in (self.owner, self.tenant)
+        )
         enqueue = (
-            f"{_ENQUEUE} SELECT {_text(self.queue)}, {_COLLECTION}, {row}.id, '{action}', {owner}"
+            f"{_ENQUEUE} SELECT {_text(self.queue)}, {_COLLECTION}, {row}.id, '{action}', {copied}"
         )
         if action == "create":
             # The rowid of a record that was deleted may be used again, within a backfill's range.

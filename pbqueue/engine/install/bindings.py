@@ -72,7 +72,11 @@ def binding_steps(binding: Binding, stamp: str = "") -> list[Step]:
     if name.lower() in (*schema.IDS, *schema.IDS.values()):
         raise InvalidOption(f"{name} is the queue's own. Bind a collection of your app.")
     conflicts = script(
-        "binding_conflicts", collection=name, fields=binding.fields, owner=binding.owner or ""
+        "binding_conflicts",
+        collection=name,
+        fields=binding.fields,
+        owner=binding.owner or "",
+        tenant=binding.tenant or "",
     )
     return [
         Step("refuse", [conflicts]),

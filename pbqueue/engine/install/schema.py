@@ -22,6 +22,7 @@ IDS = {
     calls.WORKFLOWS: "pbq_workflows",
     calls.ADMISSIONS: "pbq_admissions",
     calls.EXCHANGES: "pbq_exchanges",
+    calls.LIMITED_EXCHANGES: "pbq_limited",
     calls.REPORTS: "pbq_reports",
     calls.QUERIES: "pbq_queries",
     calls.COMMANDS: "pbq_commands",
@@ -119,6 +120,8 @@ _STORED = [
         "parked (queue, state, due, id) WHERE state != 'ready' AND state != 'running'",
         "expiry (queue, expires) WHERE expires != ''",
         "expiry_anywhere (keep, expires) WHERE expires != ''",
+        "tenant (queue, tenant_name, state, parked_on, priority DESC, line_place) "
+        "WHERE tenant_name != ''",
         "children (spawned_by, id) WHERE spawned_by != ''",
         f"UNIQUE key (queue, unique_key) WHERE unique_key != '' AND {_UNFINISHED}",
     ),
@@ -210,6 +213,12 @@ def tables(engine: build.Build) -> list[Collection]:
         ),
         _calls(
             engine,
+            calls.LIMITED_EXCHANGES,
+            _fields("text", "worker") + _fields("number", "seq") + _needs(calls.EXCHANGES),
+            "UNIQUE worker (worker)",
+        ),
+        _calls(
+            engine,
             calls.REPORTS,
             _fields("text", "ended args", max=_LONG)
             + _needs(LOCKS, calls.OUTPUT),  # format 1 sends `args`
@@ -221,7 +230,14 @@ def tables(engine: build.Build) -> list[Collection]:
         _calls(
             engine,
             calls.COMMANDS,
-            _needs(calls.PUSHES, calls.ADMISSIONS, calls.WORKFLOWS, calls.REPORTS, calls.QUERIES),
+            _needs(
+                calls.PUSHES,
+                calls.ADMISSIONS,
+                calls.WORKFLOWS,
+                calls.REPORTS,
+                calls.QUERIES,
+                calls.LIMITED_EXCHANGES,
+            ),
         ),
     ]
 

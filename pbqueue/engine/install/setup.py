@@ -41,7 +41,9 @@ def export(session: Session, dir: Path) -> Steps[Path]:
 def _refuse_broken_bindings(session: Session) -> Steps[None]:
     """The migration of one would keep a server from starting."""
     for bound in (yield from calls.query(session, "bindings"))["bindings"]:
-        named = filter(None, [*bound["spec"]["changed"], bound["spec"]["owner"]])
+        named = filter(
+            None, [*bound["spec"]["changed"], *map(bound["spec"].get, ("owner", "tenant"))]
+        )
         for field in named if bound["name"] else ():
             if field.lower() not in bound["fields"]:
                 raise SettingsError(

@@ -17,12 +17,18 @@ CREATE VERB admit_changes ON queue_commands (call TEXT, queue TEXT, first NUMBER
   ) FROM (SELECT id, action, collection FROM _queue_inbox WHERE queue = :queue ORDER BY id LIMIT :most);
 END;
 
+-- An option of the binding that made the change.
+CREATE MACRO bound (path) AS
+  (SELECT json_extract(spec, :path) FROM _queue_bindings WHERE queue = inbox.queue AND collection = inbox.collection);
+
 CREATE VERB admit_change ON queue_commands (change NUMBER, task TEXT, hold NUMBER) BEGIN
   INSERT INTO _queue_held_changes (queue, collection, record, owner, tenant, changed_by, created)
   SELECT queue, collection, record, owner, tenant, changed_by, created FROM _queue_inbox WHERE :hold AND id = :change;
 
   CALL admit (
     task => :task, queue => queue, owner => coalesce(owner, ''), record => record, since => created,
+    tenant => coalesce(tenant, ''), key => iif($bound('$.debounce'), collection || ':' || record, ''),
+    debounce => coalesce($bound('$.debounce'), 0), max_wait => $bound('$.max_wait'),
     bound_record => json_array(collection, record, json(iif(changed_by = '', '[]', changed_by))) || '',
     payload => json_object(
       'collection', coalesce((SELECT name FROM _collections WHERE id = inbox.collection), collection),

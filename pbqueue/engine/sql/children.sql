@@ -14,7 +14,7 @@ CREATE MACRO lineage (task) AS (
 CREATE QUERY would_deadlock (task, groups, keys) BEGIN
   $answer(EXISTS (
     SELECT 1 FROM $lineage(:task) line WHERE (
-      SELECT group_name IN (SELECT value FROM json_each(:groups)) OR unique_key IN (SELECT value FROM json_each(:keys))
+      SELECT group_name IN (SELECT value FROM json_each(:groups)) OR $own_key IN (SELECT value FROM json_each(:keys))
       FROM queue_tasks WHERE id = line.id AND queue = NEW.queue AND state NOT IN $ended
     )
   ));

@@ -39,7 +39,7 @@ END;
 
 CREATE VERB restart ON queue_commands (task TEXT, due TEXT, call TEXT = '') BEGIN
   CALL restart_task (
-    call => :call, task => id, due => :due, queue => queue, key => unique_key, group => group_name, has_run => durable = 2
+    call => :call, task => id, due => :due, queue => queue, key => $own_key, group => group_name, has_run => durable = 2
   ) FROM queue_tasks WHERE id = :task;
 END;
 
@@ -47,8 +47,9 @@ END;
 CREATE VERB restart_task ON queue_commands (
   call TEXT, task TEXT, due TEXT, queue TEXT, key TEXT, group TEXT, has_run NUMBER
 ) BEGIN
-  $expire(:key != '' AND id = $key_holder(:queue, :key));
-  SELECT RAISE(IGNORE) WHERE :key != '' AND $key_holder(:queue, :key) NOT NULL;
+  $free_expired_key(:queue, :key);
+  SELECT RAISE(IGNORE) WHERE :key != '' AND $any_holder(:queue, :key) != :task;
+  UPDATE queue_tasks SET unique_key = :key WHERE :key != '' AND id = :task;
 
   $join_group(:task, :queue, :group);
 
@@ -66,13 +67,15 @@ CREATE VERB restart_task ON queue_commands (
   UPDATE queue_commands SET reply = reply + 1 WHERE id = :call;
 END;
 
--- Delete those of the tasks that are still in the given state. Replies with their number.
+-- Delete those of the tasks that are still in the given state, or with null in any. Replies with their number.
 CREATE COMMAND purge (ids, state) BEGIN
-  $reply((SELECT count(*) FROM json_each(:ids) item WHERE $state_here(item.value) = (SELECT nullif(:state, 'running'))));
-
-  CALL remove (task => value)
-  FROM json_each(:ids) item WHERE $state_here(item.value) = (SELECT nullif(:state, 'running'));
+  $reply((SELECT count(*) $purged(:ids, :state)));
+  CALL remove (task => value) $purged(:ids, :state);
 END;
+
+CREATE MACRO purged (ids, state) AS FROM json_each(:ids) item WHERE (
+  SELECT state != 'running' AND coalesce(state = (SELECT :state), true) FROM queue_tasks WHERE id = item.value AND NEW.queue IN ('', queue)
+);
 
 -- One at a time, since `id IN (...)` scans a table whose statistics say that it is tiny.
 CREATE VERB remove ON queue_commands (task TEXT) BEGIN

@@ -39,6 +39,10 @@ CREATE VERB follow_up ON queue_commands (
 
   CALL unpark (task => :task) WHERE :state = 'joined';
 
+  CALL fit_tenant (queue => :queue, tenant => :task, most => :most) WHERE :state = 'tenant';
+  CALL apply_cap (queue => :queue, after => :after) WHERE :state = 'cap_changed';
+  CALL fail_too_costly (queue => :queue, task => :task) WHERE :state = 'too_costly';
+
   CALL delete_run (queue => :queue, task => :task, most => 4 * :most)
   WHERE :state IN ('run_succeeded', 'run_deleted', 'delete_run');
 

@@ -7,6 +7,13 @@
 CREATE MACRO reply_bytes AS 1000000;
 
 CREATE CALL exchange ON queue_exchanges (acks, claims, room, check_leases) BEGIN
+  $begin_exchange(:acks, :room, :check_leases);
+
+  CALL claim (call => NEW.id, worker => NEW.worker, claim => NEW.id || item.key, **item.value)
+  FROM $each(:claims) item;
+END;
+
+CREATE MACRO begin_exchange (acks, room, check_leases) AS
   -- A copy that arrives after the worker's next exchange must do nothing.
   SELECT RAISE(IGNORE) FROM queue_exchanges WHERE worker = NEW.worker AND seq >= NEW.seq;
   DELETE FROM queue_exchanges WHERE worker = NEW.worker;
@@ -23,10 +30,6 @@ CREATE CALL exchange ON queue_exchanges (acks, claims, room, check_leases) BEGIN
     'reaping', coalesce(max(overdue), false)
   )
   FROM queue_locks WHERE :check_leases != '[]' AND queue IN (SELECT value FROM json_each(:check_leases));
-
-  CALL claim (call => NEW.id, worker => NEW.worker, claim => NEW.id || item.key, **item.value)
-  FROM $each(:claims) item;
-END;
 
 -- Deleting a lock here deletes its task: see `lock_deleted`. A claim's locks are consecutive rows,
 -- so a whole claim is named by the first and the last of them, with no list of `tasks`.
@@ -59,11 +62,13 @@ CREATE MACRO next_version (queue, newest) AS iif(:newest = 0, 0, coalesce((
 
 -- A worker wants `want` tasks, of which `slots` can start at once. A limited queue gives no more
 -- than those. If the slots are `shared`, what earlier queues of this call gave has filled them.
+-- A shared limit gives what it has `granted`.
 CREATE VERB claim ON queue_exchanges (
   call TEXT, worker TEXT, claim TEXT, queue TEXT,
-  want NUMBER, slots NUMBER, shared NUMBER, lease NUMBER, version NUMBER = 0
+  want NUMBER, slots NUMBER, shared NUMBER, lease NUMBER, version NUMBER = 0, granted NUMBER = 0
 ) BEGIN
   UPDATE _queue_exchange SET allowed = $allowance(:queue);
+  UPDATE _queue_exchange SET allowed = min(coalesce(allowed, 1e9), :granted) WHERE $limit_of(:queue) NOT NULL;
   UPDATE _queue_exchange SET tasks = CAST(max(0, min(
     iif(bytes < $reply_bytes, room - taken, 0),                     -- what the call has room for
     :want - iif(:shared, min(:slots, taken), 0),                    -- what the worker still wants
@@ -99,6 +104,7 @@ CREATE VERB reply_to_claim ON queue_exchanges (call TEXT, worker TEXT, queue TEX
     'more', (SELECT more FROM _queue_exchange) AND $count_of(:queue, 'ready') > 0,
     'first_lock', (SELECT 1 + coalesce(max(rowid), 0) FROM queue_locks),
     'allowed', (SELECT allowed FROM _queue_exchange),
+    'limit', $limit_of(:queue),
     'paused_until', $paused_until(:queue),
     'bucket', (SELECT json_array($tokens, burst, refill) FROM _queue_settings WHERE queue = :queue AND refill),
     'upkeep_at', $upkeep_at(:queue),
@@ -106,12 +112,14 @@ CREATE VERB reply_to_claim ON queue_exchanges (call TEXT, worker TEXT, queue TEX
   ) || ',[' || (
     SELECT coalesce(group_concat(item), '') FROM (
       SELECT iif(
-        attempts + stalls + keep + durable = 0 AND expires || group_name || parents || owner || scheduled_for || bound_record || meta_json = '',
+        attempts + stalls + keep + durable + rate_cost = 0
+          AND tenant_name || expires || group_name || parents || owner || scheduled_for || bound_record || meta_json = '',
         json_array(id, task || ''),
         json_array(id, task || '', json_object(
           'attempts', attempts, 'stalls', stalls, 'keep', keep, 'durable', durable, 'group', group_name, 'owner', owner,
           'parents', parents, 'expires', $epoch(expires), 'scheduled_for', $epoch(scheduled_for),
-          'bound_record', bound_record, 'meta', meta_json, 'created', $epoch(created), 'due', $epoch(due)
+          'bound_record', bound_record, 'meta', meta_json, 'created', $epoch(created), 'due', $epoch(due),
+          'tenant', nullif(tenant_name, $no_tenant), 'cost', $cost
         ))
       ) AS item $head(:queue, :version)
     )

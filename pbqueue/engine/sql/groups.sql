@@ -19,7 +19,7 @@ CREATE VERB leave_group ON queue_reports (task TEXT, queue TEXT, group TEXT, pla
   DELETE FROM _queue_lines WHERE task = :task;
 
   UPDATE queue_tasks
-  SET state = $runnable(due), due = max(due, $now), line_place = $back_of_line(:queue), updated = $now
+  SET state = $runnable_in(:queue, due), due = max(due, $now), line_place = $back_of_line(:queue), updated = $now
   WHERE state = 'waiting' AND id = (
     SELECT iif(place > :place, task, NULL) FROM _queue_lines
     WHERE queue = :queue AND name = :group ORDER BY place LIMIT 1

@@ -49,20 +49,26 @@ CREATE COMMAND resume () BEGIN
 END;
 
 -- Null lifts a limit, and one that is not given stays.
-CREATE COMMAND configure (max_running = NULL, rate = NULL, refill = NULL, burst = NULL) BEGIN
+CREATE COMMAND configure (
+  max_running = NULL, rate = NULL, refill = NULL, burst = NULL, tenant_max_running = NULL, limit = NULL
+) BEGIN
   INSERT INTO _queue_settings (queue) VALUES (NEW.queue) ON CONFLICT DO NOTHING;
 
   UPDATE _queue_settings SET max_running = :max_running WHERE queue = NEW.queue AND GIVEN :max_running;
 
   UPDATE _queue_settings SET rate = :rate, refill = :refill, burst = :burst
   WHERE queue = NEW.queue AND GIVEN :rate;
+
+  $set_tenant_cap(NEW.queue, :tenant_max_running, GIVEN :tenant_max_running);
+  $join_limit(NEW.queue, :limit, GIVEN :limit);
 END;
 
--- Whether the rate has left no start to spare within the last second, the highest version
+-- Whether the rate has left no start to spare within the last second, what it awaits of a shared limit, the highest version
 -- that is ready, and which running tasks have been asked to stop.
 CREATE QUERY holdups () BEGIN
   $answer(json_object(
     'throttled', (SELECT ($clock - 1 - empty_at) * refill < 1 FROM _queue_settings WHERE queue = NEW.queue),
+    'limit_wait', (SELECT waits_for FROM _queue_members WHERE queue = NEW.queue AND waits_until > $clock),
     'newest_version', (
       SELECT payload_version FROM queue_tasks WHERE queue = NEW.queue AND state = 'ready' ORDER BY payload_version DESC LIMIT 1
     ),

@@ -15,22 +15,13 @@ CREATE MACRO default_ttl AS 604800;
 
 CREATE MACRO ended AS ('succeeded', 'failed', 'cancelled', 'expired');
 CREATE MACRO runnable (due) AS iif(:due > $now, 'scheduled', 'ready');
+CREATE MACRO runnable_in (queue, due) AS iif(:due > $now, 'scheduled', $ready_in(:queue));
 CREATE MACRO queue_of (task) AS (SELECT queue FROM queue_tasks WHERE id = :task);
 CREATE MACRO state_of (task) AS (SELECT state FROM queue_tasks WHERE id = :task);
 
 -- The conditions of the partial indexes. A query must repeat one to use its index.
 CREATE MACRO parked AS state != 'ready' AND state != 'running';
 CREATE MACRO expiring AS expires != '' AND state != 'running';
-CREATE MACRO keyed AS unique_key != ''
-  AND state != 'succeeded' AND state != 'failed' AND state != 'cancelled' AND state != 'expired';
-
--- The unfinished task that has this key. The range and the order keep the planner
--- on the index when its statistics say that the table is tiny.
-CREATE MACRO key_holder (queue, key) AS (
-  SELECT id FROM queue_tasks
-  WHERE queue = :queue AND unique_key BETWEEN :key AND :key AND $keyed
-  ORDER BY unique_key LIMIT 1
-);
 
 -- When the first task of a queue in a parked state is due.
 CREATE MACRO first_due (queue, state) AS (

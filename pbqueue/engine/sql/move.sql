@@ -15,13 +15,18 @@ CREATE VERB move ON queue_reports (
   attempts NUMBER = NULL, stalls NUMBER = NULL, priority NUMBER = NULL
 ) BEGIN
   UPDATE queue_tasks SET
-    state = :state,
+    state = iif($joins_line(:state, :due), $ready_in(queue_tasks.queue), :state),
     updated = $now,
     due = coalesce(:due, iif(:state IN $ended, $after($failed_ttl(queue_tasks.queue)), due)),
-    -- A task that stalls or is given back comes with no new time, and keeps its place.
-    line_place = iif(
-      :state = 'ready' AND (state != 'running' OR :due NOT NULL), $back_of_line(queue_tasks.queue), line_place
-    ),
+    line_place = CASE
+      WHEN $joins_line(:state, :due) THEN $back_of_line(queue_tasks.queue)
+      -- Among tenants a place counts only beside the head's, which has moved on meanwhile.
+      WHEN :state = 'ready' AND tenant_name != '' THEN coalesce((
+        SELECT line_place FROM queue_tasks head WHERE queue = queue_tasks.queue AND state = 'ready'
+          AND payload_version = queue_tasks.payload_version AND priority = queue_tasks.priority ORDER BY line_place LIMIT 1
+      ), line_place)
+      ELSE line_place
+    END,
     expires = iif(:state IN $ended OR :started, '', expires),
     run_started = coalesce(:run_started, run_started),
     run_by = iif(:state IN $ended, :run_by, ''),
@@ -57,8 +62,25 @@ CREATE VERB move ON queue_reports (
   )
   ON CONFLICT DO NOTHING;
 
+  CALL after_move (task => :task, state => :state);
+
+  $update_status(:task, :state, :result, :public, :parked_on);
+
+  DELETE FROM queue_tasks WHERE :state = 'succeeded' AND :drop AND id = :task;
+END;
+
+-- A task that stalls or is given back comes with no new time, and keeps its place.
+CREATE MACRO joins_line (state, due) AS :state = 'ready' AND (state != 'running' OR :due NOT NULL);
+
+-- What follows for other tasks.
+CREATE VERB after_move ON queue_reports (task TEXT, state TEXT) BEGIN
+  $wake_members(limit_name = (SELECT name FROM _queue_limits WHERE was_full AND name = $limit_of($queue_of(:task))));
+  SELECT RAISE(IGNORE) WHERE :state NOT IN $ended;
+
+  UPDATE _queue_keys SET until = $clock + unique_for WHERE :state = 'succeeded' AND task = :task;
+
   CALL leave_group (task => task, queue => queue, group => name, place => place)
-  FROM _queue_lines WHERE :state IN $ended AND task = :task;
+  FROM _queue_lines WHERE task = :task;
 
   -- Its dependents wait out a failure, since the parent may yet be retried.
   INSERT INTO _queue_follow_ups (queue, task, state)
@@ -68,14 +90,10 @@ CREATE VERB move ON queue_reports (
   SELECT queue, id, 'cancel_children' FROM queue_tasks WHERE :state = 'cancelled' AND id = :task AND durable = 2
   UNION ALL
   SELECT queue, task, 'joined' FROM _queue_joins joined
-  WHERE :state IN $ended AND unlikely(child = :task) AND task BETWEEN '' AND x'ff' AND NOT EXISTS (
+  WHERE unlikely(child = :task) AND task BETWEEN '' AND x'ff' AND NOT EXISTS (
     SELECT 1 FROM _queue_joins WHERE task = joined.task AND name = joined.name AND child != :task
   );
-  DELETE FROM _queue_joins WHERE :state IN $ended AND child = :task;
-
-  $update_status(:task, :state, :result, :public, :parked_on);
-
-  DELETE FROM queue_tasks WHERE :state = 'succeeded' AND :drop AND id = :task;
+  DELETE FROM _queue_joins WHERE child = :task;
 END;
 
 -- Workers report it as they register.

@@ -21,4 +21,4 @@ CREATE CALL push ON queue_pushes (payloads, priority = 0, delay = 0, keep = fals
   INSERT INTO queue_pushes (id, me, engine, queue, created) VALUES (NEW.id, NEW.id, $version, NEW.queue, $now);
 END;
 
-CREATE MACRO pushed_state (delay) AS iif(:delay > 0, 'scheduled', 'ready');
+CREATE MACRO pushed_state (delay) AS iif(:delay > 0, 'scheduled', $ready_in(NEW.queue));

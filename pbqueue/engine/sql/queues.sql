@@ -79,13 +79,25 @@ CREATE QUERY queues (names, worker = '') BEGIN
         'tick_is_due', (
           SELECT next_at <= $clock FROM _queue_schedules WHERE queue = item.value AND $is_for(:worker) ORDER BY next_at LIMIT 1
         ),
-        'least_version', $least_ready(payload_version, item.value, true),
-        'paused_until', $paused_until(item.value),
-        'max_running', (SELECT max_running FROM _queue_settings WHERE queue = item.value),
-        'rate', (SELECT rate FROM _queue_settings WHERE queue = item.value)
+        'least_version', $least_ready(payload_version, item.value, true)
       )) FROM json_each(:names) item
     ))
   ));
+
+  CALL add_settings (call => NEW.id, names => :names);
+END;
+
+CREATE VERB add_settings ON queue_queries (call TEXT, names TEXT) BEGIN
+  UPDATE queue_queries SET reply = json_set(reply, '$.settings', json((
+    SELECT json_group_object(item.value, json_object(
+      'paused_until', $paused_until(item.value),
+      'max_running', (SELECT max_running FROM _queue_settings WHERE queue = item.value),
+      'rate', (SELECT rate FROM _queue_settings WHERE queue = item.value),
+      'tenant_max_running', $tenant_cap(item.value),
+      'limit', $limit_of(item.value),
+      'limit_paused_until', coalesce((SELECT paused_until FROM _queue_limits WHERE name = $limit_of(item.value)), 0)
+    )) FROM json_each(:names) item
+  ))) WHERE id = :call;
 END;
 
 -- The figures of the last minutes, of one queue or summed over all. With 0, each queue's totals.

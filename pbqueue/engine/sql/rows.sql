@@ -5,7 +5,7 @@
 -- In a copy of an ended task, `due` is when the original will be deleted.
 CREATE TRIGGER task_posted AFTER INSERT ON queue_tasks WHEN NEW.posted != '' BEGIN
   UPDATE queue_tasks SET
-    state = CASE WHEN failed != '' THEN 'failed' WHEN state IN $ended THEN 'ready' ELSE $runnable(due) END,
+    state = CASE WHEN failed != '' THEN 'failed' ELSE $runnable_in(NEW.queue, iif(state IN $ended, '', due)) END,
     due = CASE WHEN failed != '' THEN $after($default_ttl) WHEN state IN $ended THEN $now ELSE max(due, $now) END,
     expires = iif(failed != '', '', expires),
     line_place = $back_of_line(NEW.queue),
@@ -35,6 +35,7 @@ END;
 
 CREATE TRIGGER task_postponed AFTER UPDATE OF queue ON queue_tasks WHEN NEW.state = 'ready' AND NEW.due > $now BEGIN
   UPDATE queue_tasks SET state = 'scheduled', updated = $now WHERE id = NEW.id;
+  $check_cap(NEW.queue, NEW.tenant_name, true);
 END;
 
 -- Every transition sets `updated`, except a claim, which counts all of its tasks at once.
@@ -46,16 +47,28 @@ CREATE TRIGGER task_moved AFTER UPDATE OF updated ON queue_tasks WHEN NEW.state 
   $add_to_count;
 END;
 
+-- Of the engine's statements only `move` sets this field, so the hot calls do not compile it.
+CREATE TRIGGER tenants_task_moved AFTER UPDATE OF failed ON queue_tasks WHEN NEW.tenant_name != '' AND NEW.state != OLD.state BEGIN
+  $count_tenant(NEW.queue, NEW.tenant_name, (OLD.state IN $ended) - (NEW.state IN $ended));
+  $check_cap(NEW.queue, NEW.tenant_name, OLD.state IN ('ready', 'running'));
+END;
+
 -- A plain task that is acknowledged leaves nothing to do.
 CREATE TRIGGER task_deleted AFTER DELETE ON queue_tasks
-WHEN OLD.state != 'running' OR OLD.keep OR OLD.group_name != '' OR OLD.owner != '' OR OLD.durable BEGIN
+WHEN OLD.state != 'running' OR OLD.keep OR OLD.durable OR OLD.group_name || OLD.owner || OLD.unique_key || OLD.tenant_name != '' BEGIN
   UPDATE queue_counts SET tasks = tasks - 1 WHERE id = OLD.state || OLD.queue;
+
+  UPDATE _queue_tenants SET tasks = tasks - 1 WHERE OLD.state NOT IN $ended AND queue = OLD.queue AND tenant = OLD.tenant_name;
+  $check_cap(OLD.queue, OLD.tenant_name, OLD.state IN ('ready', 'running'));
+
+  UPDATE _queue_keys SET until = iif((SELECT acknowledging FROM _queue_exchange), $clock + unique_for, 0)
+  WHERE OLD.unique_key != '' AND task = OLD.id AND +until IS NULL;
 
   INSERT INTO _queue_follow_ups (queue, task, state)
   SELECT OLD.queue, OLD.id, iif(OLD.state = 'succeeded', 'succeeded', 'deleted')
   WHERE OLD.group_name || OLD.owner != '' AND OLD.state NOT IN $ended
     OR OLD.keep AND EXISTS (SELECT 1 FROM _queue_edges WHERE parent = OLD.id)
-    OR OLD.keep AND EXISTS (SELECT 1 FROM _queue_joins WHERE child = OLD.id)
+    OR EXISTS (SELECT 1 FROM _queue_joins WHERE child = OLD.id)
   UNION ALL
   SELECT OLD.queue, OLD.id, iif(OLD.state = 'succeeded' OR (SELECT acknowledging FROM _queue_exchange), 'run_succeeded', 'run_deleted')
   WHERE OLD.durable = 2;

@@ -12,6 +12,19 @@ CREATE QUERY setup () BEGIN
       SELECT json_array('limit', queue, 'rate', json_array(rate, refill, burst)) FROM _queue_settings WHERE rate NOT NULL
 
       UNION ALL
+      SELECT json_array('limit', queue, 'tenant_max_running', json_array(tenant_max_running))
+      FROM _queue_settings WHERE tenant_max_running NOT NULL
+
+      UNION ALL
+      SELECT json_array('limit', queue, 'limit', json_array(limit_name)) FROM _queue_members
+
+      UNION ALL
+      SELECT json_array('shared_limit', name, 'max_running', json_array(max_running)) FROM _queue_limits WHERE max_running NOT NULL
+
+      UNION ALL
+      SELECT json_array('shared_limit', name, 'rate', json_array(rate, refill, burst, amount, period)) FROM _queue_limits WHERE rate NOT NULL
+
+      UNION ALL
       SELECT json_array('users', queue, '', json_object('collection', $name_of(user_collection), 'cap', user_cap))
       FROM _queue_settings WHERE user_cap AND $name_of(user_collection) NOT NULL
 

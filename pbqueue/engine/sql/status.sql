@@ -32,7 +32,7 @@ CREATE TRIGGER user_push BEFORE INSERT ON queue_status WHEN NEW.created != '' BE
   );
 
   INSERT INTO queue_tasks (id, queue, task, state, owner, line_place, due, created, updated)
-  VALUES (NEW.id, NEW.queue, NEW.task, 'ready', NEW.owner, $back_of_line(NEW.queue), $now, $now, $now);
+  VALUES (NEW.id, NEW.queue, NEW.task, $ready_in(NEW.queue), NEW.owner, $back_of_line(NEW.queue), $now, $now, $now);
   $count_new_task(NEW.id);
 
   INSERT INTO queue_status (id, queue, owner, state) VALUES (NEW.id, NEW.queue, NEW.owner, 'pending');

@@ -47,8 +47,12 @@ END;
 CREATE VERB unpark ON queue_admissions (task TEXT) BEGIN
   UPDATE queue_locks SET woken = true WHERE task = :task;
 
-  UPDATE queue_tasks SET state = 'ready', due = $now, line_place = $back_of_line(queue_tasks.queue), parked_on = '', updated = $now
-  WHERE id = :task AND parked_on != '' AND parked_on != $retrying_children;
+  -- One that has waited for its key may still have to wait for its group or its time.
+  UPDATE queue_tasks SET
+    state = iif($is_first_in_group(:task), $runnable_in(queue_tasks.queue, iif(parked_on = $waiting_for_key, due, '')), 'waiting'),
+    due = iif(parked_on = $waiting_for_key, max(due, $now), $now),
+    line_place = $back_of_line(queue_tasks.queue), parked_on = '', updated = $now
+  WHERE id = :task AND state != 'waiting' AND parked_on NOT IN ('', $retrying_children);
 
   INSERT INTO _queue_wakeups (queue) SELECT queue FROM queue_tasks WHERE changes() > 0 AND id = :task ON CONFLICT DO NOTHING;
 END;

@@ -19,7 +19,9 @@ CREATE COMMAND sweep (after) BEGIN
       coalesce($epoch(min(iif(state IN $ended, $first_due(counts.queue, counts.state), NULL))), $never),
       coalesce($epoch((SELECT expires FROM queue_status WHERE expires != '' ORDER BY expires LIMIT 1)), $never),
       $receipts_due_at(queue_pushes), $receipts_due_at(queue_reports), $receipts_due_at(queue_commands),
-      $receipts_due_at(queue_admissions)
+      $receipts_due_at(queue_admissions),
+      coalesce((SELECT until + 600 FROM _queue_keys WHERE until NOT NULL ORDER BY until LIMIT 1), $never),
+      coalesce((SELECT 0 FROM _queue_tenants WHERE tasks = 0 ORDER BY queue LIMIT 1), $never)
     )) FROM $page_of_counts(:after) counts
   ));
 END;
@@ -56,6 +58,10 @@ CREATE VERB sweep_the_rest ON queue_commands () BEGIN
   CALL sweep_row (admission => id) $old_receipts(queue_admissions);
   CALL sweep_row (command => id) $old_receipts(queue_commands);
 
+  CALL sweep_row (key => rowid) FROM _queue_keys WHERE until <= $clock ORDER BY until LIMIT 1000;
+  CALL sweep_row (tenant => rowid) FROM _queue_tenants WHERE tasks = 0 ORDER BY queue LIMIT 1000;
+
+  DELETE FROM queue_limited_exchanges WHERE created < $after(-86400);
   DELETE FROM queue_queries WHERE $is_old_reply;
   DELETE FROM queue_workflows WHERE $is_old_reply;
   DELETE FROM queue_exchanges WHERE created < $after(-86400);
@@ -66,12 +72,14 @@ END;
 
 -- One at a time, since deleting a range scans a table whose statistics say that it is tiny.
 CREATE VERB sweep_row ON queue_commands (
-  status TEXT = '', push TEXT = '', report TEXT = '', admission TEXT = '', command TEXT = ''
+  status TEXT = '', push TEXT = '', report TEXT = '', admission TEXT = '', command TEXT = '', key NUMBER = 0, tenant NUMBER = 0
 ) BEGIN
   DELETE FROM queue_status WHERE :status != '' AND id = :status;
   DELETE FROM queue_pushes WHERE :push != '' AND id = :push;
   DELETE FROM queue_reports WHERE :report != '' AND id = :report;
   DELETE FROM queue_admissions WHERE :admission != '' AND id = :admission;
+  DELETE FROM _queue_keys WHERE rowid = :key;
+  DELETE FROM _queue_tenants WHERE rowid = :tenant;
   DELETE FROM queue_commands WHERE :command != '' AND id = :command;
 END;
 
@@ -84,6 +92,8 @@ CREATE VERB correct_times ON queue_commands () BEGIN
   WHERE paused_at > $clock;
   INSERT INTO _queue_wakeups (queue) SELECT '' WHERE changes() > 0 ON CONFLICT DO NOTHING;
 
+  UPDATE _queue_limits SET paused_until = paused_until - (paused_at - $clock), paused_at = $clock WHERE paused_at > $clock;
+  UPDATE _queue_members SET served_at = $clock, waits_until = NULL WHERE served_at > $clock;
   UPDATE _queue_workers SET seen = $clock WHERE seen > $clock;
   UPDATE queue_exchanges SET created = $now WHERE created > $now;
 END;

@@ -6,11 +6,12 @@ CREATE QUERY show (ids, payloads) BEGIN
     SELECT json_object('clock', $clock, 'cascading', $has_backlog, 'tasks', json_group_array(json((
       SELECT json_object(
         'id', id, 'queue', queue, 'state', state, 'priority', priority, 'attempts', attempts,
-        'stalls', stalls, 'keep', keep, 'key', unique_key, 'group', group_name, 'after', parents,
+        'stalls', stalls, 'keep', keep, 'key', $own_key, 'group', group_name, 'after', parents,
         'owner', owner, 'created', created, 'updated', updated, 'due', due, 'expires', expires,
         'failed', failed, 'failed_reason', failed_reason, 'errors', errors, 'result', result,
         'meta', meta_json, 'version', payload_version, 'run_by', run_by, 'run_started', run_started, 'run_ended', run_ended,
         'spawned_by', spawned_by, 'parked_on', parked_on, 'durable', durable,
+        'tenant', nullif(tenant_name, $no_tenant), 'cost', $cost,
         'payload', iif(shown.payloads, coalesce(task || '', 'null'), NULL),
         'lock', (SELECT json_array(worker_id, created, progress, message, cancel) FROM queue_locks WHERE task = shown.wanted) || ''
       ) FROM queue_tasks WHERE id = shown.wanted
@@ -41,7 +42,7 @@ CREATE MACRO page (rows) AS
 
 CREATE MACRO ready_rows (condition, sorting) AS SELECT * FROM (
   SELECT id, due AS since, '' AS reason,
-    json_object('version', payload_version, 'priority', priority, 'place', line_place, 'row', rowid) AS cursor
+    json_object('version', payload_version, 'priority', priority, 'place', CAST(line_place * $places_per_round AS INT), 'row', rowid) AS cursor
   FROM queue_tasks WHERE queue = NEW.queue AND state = 'ready' AND :condition
   ORDER BY :sorting LIMIT 250
 );
@@ -51,8 +52,8 @@ CREATE MACRO by_version AS payload_version, $by_priority;
 -- In the order in which they will run. Each part follows the index from the cursor on.
 CREATE QUERY ready_page (version = -1, priority = NULL, place = NULL, row = NULL) BEGIN
   $page(
-    $ready_rows(payload_version = :version AND priority = :priority AND line_place = :place AND rowid > :row, rowid)
-    UNION ALL $ready_rows(payload_version = :version AND priority = :priority AND line_place > :place, line_place)
+    $ready_rows(payload_version = :version AND priority = :priority AND line_place = :place / $places_per_round AND rowid > :row, rowid)
+    UNION ALL $ready_rows(payload_version = :version AND priority = :priority AND line_place > :place / $places_per_round, line_place)
     UNION ALL $ready_rows(payload_version = :version AND priority < :priority, $by_priority)
     UNION ALL $ready_rows(payload_version > :version, $by_version)
   );

@@ -78,9 +78,15 @@ CREATE VERB reply_to_upkeep ON queue_commands (call TEXT, queues TEXT) BEGIN
 END;
 
 CREATE VERB promote ON queue_commands (queue TEXT, most NUMBER) BEGIN
-  CALL move (task => id, state => 'ready') FROM queue_tasks
-  WHERE queue = :queue AND state = 'scheduled' AND $parked AND due <= $now ORDER BY due LIMIT :most;
+  CALL move (task => id, state => 'ready') $due_tasks(:queue) LIMIT iif($first_place(:queue) IS NULL, :most, 0);
+
+  CALL enter_line (
+    task => id, queue => queue, tenant => iif(tenant_name = '', $no_tenant, tenant_name), version => payload_version, priority => priority
+  ) $due_tasks(:queue) LIMIT iif($first_place(:queue) IS NULL, 0, :most);
 END;
+
+CREATE MACRO due_tasks (queue) AS
+  FROM queue_tasks WHERE queue = :queue AND state = 'scheduled' AND $parked AND due <= $now ORDER BY due;
 
 CREATE VERB expire ON queue_commands (queue TEXT, most NUMBER) BEGIN
   $expire(queue = :queue) ORDER BY expires LIMIT :most;

@@ -79,9 +79,10 @@ class _SpawnChunk(Chunk):
         super().__init__(queue, most_bytes)
         task, self._spawn = spawn.run.task, spawn
         self._inherited = {"keep": True, "spawned_by": task.id} | write_back.handed_on(task)
+        self._tenant = {"tenant": task.details.tenant} if task.details.tenant else {}
 
     def add(self, payload: str, given: Options) -> bool:
-        return super().add(payload, given | self._inherited)
+        return super().add(payload, self._tenant | given | self._inherited)
 
     def store(
         self, session: Session, on_sent: Callable[[], object] | None = None

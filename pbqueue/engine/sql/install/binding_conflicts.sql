@@ -1,4 +1,4 @@
--- Why :collection cannot be bound with these :fields, of which :owner may be one.
+-- Why :collection cannot be bound with these :fields, of which :owner and :tenant may be two.
 WITH bound AS (SELECT * FROM _collections WHERE id = :collection OR lower(name) = lower(:collection)),
 fields AS (SELECT value ->> 'name' AS name, value FROM json_each((SELECT fields FROM bound)))
 SELECT 'The queue is not installed. The migration of `pbqueue import-schema --migration` must come first.' AS value
@@ -18,3 +18,7 @@ FROM bound, json_each(:fields) field WHERE field.value NOT IN (SELECT name FROM 
 UNION ALL
 SELECT 'owner must name a single relation or a text field with a user''s id.'
 FROM fields WHERE name = :owner AND (value ->> 'type' NOT IN ('text', 'relation') OR value ->> 'maxSelect' > 1)
+
+UNION ALL
+SELECT 'tenant must name a text field, or a single relation or select.'
+FROM fields WHERE name = :tenant AND (value ->> 'type' NOT IN ('text', 'email', 'relation', 'select') OR value ->> 'maxSelect' > 1)
