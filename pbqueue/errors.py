@@ -44,6 +44,14 @@ class ServerUnavailable(PBQueueError, ConnectionError):
     """The server did not answer in time. A write may or may not have been stored."""
 
 
+class RateLimited(ServerUnavailable):
+    """The server, or the connection's own budget, allows no request for `retry_after` seconds."""
+
+    def __init__(self, message: str, retry_after: float = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
 class InvalidOption(PBQueueError, ValueError):
     """An argument is out of range or contradicts another. Nothing was stored."""
 

@@ -91,6 +91,7 @@ class LocalServer:
             "POCKETBASE_EMAIL": self.email,
             "POCKETBASE_PASSWORD": self.password,
             "POCKETBASE_TOKEN": "",
+            "POCKETBASE_BUDGET": "",
             "POCKETBASE_AUTH_COLLECTION": "",
         }
 

@@ -17,7 +17,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # No test may reach a server that the developer's own environment names.
-for name in ("URL", "EMAIL", "PASSWORD", "TOKEN", "AUTH_COLLECTION"):
+for name in ("URL", "EMAIL", "PASSWORD", "TOKEN", "AUTH_COLLECTION", "BUDGET"):
     os.environ.pop(f"POCKETBASE_{name}", None)
 
 

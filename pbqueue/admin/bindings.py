@@ -3,8 +3,10 @@
 from typing import Literal, NamedTuple
 
 from pbqueue.admin.phrases import command, some
+from pbqueue.admin.rules import may_admit_accounts
 from pbqueue.engine import calls
 from pbqueue.engine.install import binding_sql
+from pbqueue.engine.install.schema import ACCOUNTS
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
@@ -37,6 +39,13 @@ def faults(session: Session) -> Steps[list[Fault]]:
         elif bound["holds_changes"]:
             message = f"Updates of {name} from while it lacked a field are held from {queue}."
             found.append(Fault(queue, "problem", message, fix))
+        is_limited = bound["has_limited_worker"] or not session.login.is_superuser
+        if is_limited and not all(map(may_admit_accounts, bound["rules"])):
+            message = f"A limited login cannot read {name}, which is bound to {queue}."
+            admit = (
+                f'Have its list and view rules admit @request.auth.collectionName = "{ACCOUNTS}".'
+            )
+            found.append(Fault(queue, "problem", message, admit))
         if bound["is_backfilling"]:
             message = f"The backfill of {name} into {queue} has not finished."
             found.append(Fault(queue, "warning", message, fix))

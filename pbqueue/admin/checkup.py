@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pbqueue.admin import bindings
+from pbqueue.admin import bindings, health
 from pbqueue.admin.phrases import command, count, some
 from pbqueue.client.connection import Connection
 from pbqueue.engine import calls, queues, schedules, workers
+from pbqueue.engine.disk import CannotWrite
 from pbqueue.engine.install import access, live, schema, steps
 from pbqueue.errors import LoginError, PBQueueError, SchemaError, SettingsError, UnsupportedServer
 from pbqueue.wire.drivers import awaitable, blocking
@@ -58,7 +59,7 @@ def doctor(connection: Connection) -> Steps[list[Finding]]:
 def _problem(check: str, error: PBQueueError) -> Finding:
     """An error of pbqueue's ends with its fix."""
     message, _, fix = str(error).rpartition(". ")
-    if message and isinstance(error, SchemaError | SettingsError | LoginError):
+    if message and isinstance(error, CannotWrite | SchemaError | SettingsError | LoginError):
         return Finding(check, "problem", f"{message}.", fix)
     return Finding(check, "problem", str(error), "See that PocketBase runs, and read its log.")
 
@@ -190,8 +191,13 @@ def _queues(session: Session) -> Steps[list[Finding]]:
     alive = [worker for worker in (yield from workers.listed(session)) if worker.alive]
     consumed = {name for worker in alive for name in worker.queues}
     ticking = {schedule.queue for schedule in (yield from schedules.listed(session))}
-    findings = []
-    for info in (yield from queues.all_infos(session)):
+    infos = yield from queues.all_infos(session)
+    checkup = yield from health.check(session, infos)
+    findings = [Finding("queues", "problem", one.message, one.fix) for one in checkup.problems]
+    if checkup.all_paused_note:
+        fix = "Run `pbqueue resume --all`."
+        findings.append(Finding("queues", "warning", checkup.all_paused_note, fix))
+    for info in infos:
         if info.paused and not info.paused_until:
             fix = f"Run {command('resume', info.queue)}."
             findings.append(Finding("queues", "warning", f"{info.queue} is paused.", fix))

@@ -2,15 +2,17 @@
 
 from datetime import UTC, datetime
 
-from pbqueue.admin import bindings
-from pbqueue.admin.phrases import clock, command, count, some, span
+from pbqueue.admin import bindings, health
+from pbqueue.admin.names import suggestion
+from pbqueue.admin.phrases import clock, command, count, pause_of, some, span
 from pbqueue.admin.runs import awaited
 from pbqueue.client.connection import Connection
-from pbqueue.engine import calls, queues, tasks, workflows
+from pbqueue.engine import calls, limits, queues, tasks, workflows
+from pbqueue.engine.disk import CannotWrite
 from pbqueue.engine.workers import listed as list_workers
 from pbqueue.errors import SchemaError
 from pbqueue.model import options
-from pbqueue.model.values import ENDED, HeldTask, QueueInfo, State, Status, WorkerInfo
+from pbqueue.model.values import ENDED, HeldTask, LimitInfo, QueueInfo, State, Status, WorkerInfo
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
@@ -20,33 +22,46 @@ MAX_PARENTS = 1000  # that are read in search of a failed one
 
 
 @blocking
-def why(connection: Connection, queue: str) -> Steps[str]:
-    """What holds the queue up and what frees it; or that nothing does."""
-    session, name = connection.session, options.name("A queue's name", queue)
+def why(connection: Connection, queue: str | None = None) -> Steps[str]:
+    """What holds the queue up and what frees it. With no queue, a line for each."""
+    session = connection.session
+    name = None if queue is None else options.name("A queue's name", queue)
     try:
         known = {info.queue: info for info in (yield from queues.all_infos(session))}
         workers = yield from list_workers(session)
         now = datetime.fromtimestamp((yield from calls.ping(session))["clock"], UTC)
-    except SchemaError as error:
-        return f"{name} cannot move: {str(error)[0].lower()}{str(error)[1:]}"
-    if name in known or any(name in worker.queues for worker in workers):
-        return (yield from explain(session, known.get(name, QueueInfo(name)), workers, now))
-    others = f"; the queues are {some(list(known), 10)}" if known else ""
-    return f"{name} has never had a task{others}.{(yield from _broken_bindings(session, name))}"
+        checkup = yield from health.check(session, list(known.values()))
+    except (SchemaError, CannotWrite) as error:
+        cause = (
+            str(error) if isinstance(error, CannotWrite) else str(error)[0].lower() + str(error)[1:]
+        )
+        return f"{name or 'Nothing'} {'cannot' if name else 'can'} move: {cause}"
+    if name is not None and name not in known:
+        return f"{name} has never had a task. {suggestion('queue', name, list(known))}"
+    lines = []
+    for info in [known[name]] if name else known.values():
+        lines.append((yield from explain(session, info, workers, checkup.of(info.queue), now)))
+    note = [checkup.all_paused_note] if checkup.all_paused_note and not name else []
+    return "\n".join(lines + note) or "No queue has had a task yet."
 
 
 def explain(
-    session: Session, info: QueueInfo, workers: list[WorkerInfo], now: datetime | None = None
+    session: Session,
+    info: QueueInfo,
+    workers: list[WorkerInfo],
+    problems: list[health.Problem],
+    now: datetime,
 ) -> Steps[str]:
-    """`why`, for a caller who has read the queues and all workers. `now` is the server's time."""
-    case = _Case(session, info, workers, now or datetime.now(UTC))
-    verdict = yield from case.verdict()
-    return f"{info.queue} {verdict}.{(yield from _broken_bindings(session, info.queue))}"
-
-
-def _broken_bindings(session: Session, queue: str) -> Steps[str]:
-    faults = yield from bindings.faults(session)
-    return "".join(f" {fault.message} {fault.fix}" for fault in faults if fault.queue == queue)
+    """`why`, for a caller who has read the queues, the workers and the server's time."""
+    verdict = yield from _Case(session, info, workers, now).verdict()
+    overdue = [one for one in problems if one.kind in ("lease", "schedule")]
+    if overdue and not info.pending_tasks:
+        verdict = "has no worker that answers"
+    faults = [one for one in (yield from bindings.faults(session)) if one.queue == info.queue]
+    more = [f"{one.message} {one.fix}" for one in overdue] + [
+        f"{one.message} {one.fix}" for one in faults
+    ]
+    return " ".join([f"{info.queue} {verdict}.", *more])
 
 
 class _Case:
@@ -63,27 +78,42 @@ class _Case:
         self._process = {
             task.id: f"{worker.host} pid {worker.pid}" for worker in workers for task in worker.held
         }
-        self._stopping: set[str] = set()
+        self._stopping = {task.id for task in self._held if task.cancel_requested}
 
     def verdict(self) -> Steps[str]:
         info = self._info
         if info.paused:
-            until = f" until {clock(info.paused_until)}" if info.paused_until else ""
-            ready = count(info.ready, "ready task")
-            return f"is paused{until}, with {ready}: {command('resume', info.queue)} ends the pause"
+            ready, resume = count(info.ready, "ready task"), command("resume", info.queue)
+            return f"is {pause_of(info.paused_until)}, with {ready}: {resume} ends the pause"
+        known = (yield from limits.shared(self._session)) if info.limit else []
+        shared = next((one for one in known if one.name == info.limit), None)
+        if shared and shared.paused:
+            resume = command("resume", "--limit", shared.name)
+            paused = f"{shared.name}, which is {pause_of(shared.paused_until)}"
+            return f"shares the limit {paused}: {resume} ends the pause"
         if (info.ready or info.running) and not self._crew:
             return (yield from self._unattended())
         holdups = yield from calls.query(self._session, "holdups", info.queue)
-        self._stopping = set(holdups["stopping"])
         newest = max((worker.versions.get(info.queue, 0) for worker in self._crew), default=0)
         if (version := int(holdups["newest_version"] or 0)) > newest:
             return (
                 f"has tasks of version {version}, which wait for a newer worker: "
                 f"the newest that runs has version {newest}"
             )
+        if info.ready and shared and holdups["limit_wait"]:
+            return self._behind_limit(shared, holdups["limit_wait"])
         if info.ready:
             return self._queued_up(throttled=bool(holdups["throttled"]))
         return (yield from self._nothing_ready())
+
+    def _behind_limit(self, shared: LimitInfo, part: str) -> str:
+        used = f"run {shared.running:,} of max_running={shared.max_running}"
+        if part == "rate":
+            used = f"have spent {shared.spent:,.10g} of {shared.rate}"
+        return (
+            f"has {count(self._info.ready, 'ready task')} behind the limit {shared.name}, whose "
+            f"queues ({some(shared.queues)}) {used}: wait, or raise it with `pbqueue limit`"
+        )
 
     def _unattended(self) -> Steps[str]:
         """A worker that said goodbye leaves no trace but the minutes in which it did something."""
@@ -126,7 +156,10 @@ class _Case:
         info, first_blocked = self._info, (yield from self._first("blocked", tasks.PAGE))
         parents = yield from self._awaited_parents(first_blocked)
         blocked = f"has {count(info.blocked, 'blocked task')}, waiting on the"
-        behind = f", and {count(info.waiting, 'task')} waiting in groups" if info.waiting else ""
+        where = "in groups"
+        if info.tenant_max_running:
+            where = f"in groups or under tenant_max_running={info.tenant_max_running}"
+        behind = f", and {count(info.waiting, 'task')} waiting {where}" if info.waiting else ""
         if failed := next((parent for parent in parents if parent.state == "failed"), None):
             reason = failed.failed_reason.partition("\n")[0]
             return (
@@ -196,8 +229,8 @@ class _Case:
     def _first(self, state: State, most: int) -> Steps[list[Status]]:
         if not getattr(self._info, state):
             return []
-        page = yield from tasks.Pages(self._session, self._info.queue, state).next()
-        return (yield from self._statuses([task.id for task in page[:most]]))
+        first = yield from tasks.show_first(self._session, self._info.queue, state, most)
+        return [shown.status for shown in first]
 
     def _statuses(self, ids: list[str]) -> Steps[list[Status]]:
         return [shown.status for shown in (yield from tasks.show(self._session, ids)) if shown]

@@ -2,7 +2,11 @@
 
 import shlex
 from collections.abc import Sequence
-from datetime import datetime
+from contextvars import ContextVar
+from datetime import datetime, tzinfo
+
+zone: ContextVar[tzinfo | None] = ContextVar("pbqueue_zone", default=None)
+"""The reader's, if it is not this machine's."""
 
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
@@ -24,14 +28,18 @@ def span(seconds: float) -> str:
 def fine_span(seconds: float) -> str:
     """As `span`, with fractions below a minute."""
     if seconds < 1:
-        return f"{max(0, seconds) * 1000:.0f}ms"
+        return f"{max(0, seconds) * 1000:.{2 if seconds < 0.01 else 3}g}ms"
     return f"{seconds:.1f}s" if seconds < 60 else span(seconds)
 
 
 def clock(moment: datetime) -> str:
-    """In this machine's zone, with the date unless it is today."""
-    local = moment.astimezone()
-    return local.strftime("%H:%M %Z" if local.date() == datetime.now().date() else "%F %H:%M %Z")
+    """With the date unless it is today."""
+    local, today = moment.astimezone(zone.get()), datetime.now(zone.get()).date()
+    return local.strftime("%H:%M %Z" if local.date() == today else "%F %H:%M %Z")
+
+
+def pause_of(until: datetime | None) -> str:
+    return f"paused until {clock(until)}" if until else "paused"
 
 
 def some(names: Sequence[str], most: int = 3) -> str:

@@ -43,6 +43,12 @@ def opens_to_accounts(rule: str | None) -> bool:
     )
 
 
+def may_admit_accounts(rule: str | None) -> bool:
+    """Whether a limited login could pass, for some record."""
+    tokens = list(filter(None, _TOKEN.findall(rule or "")))
+    return rule is not None and (not tokens or _Trial(tokens, _LOGIN, True).any_of())
+
+
 class _Trial:
     """One evaluation of a rule, for a caller whose auth record has these fields."""
 

@@ -17,6 +17,7 @@ const MESSAGES = {
   busy: "The server has had too many requests. Try again in a moment.",
   network: "The server did not answer.",
   missing: "You have no task with this id.",
+  deleted: "The task's output has been deleted.",
 };
 
 /** Its `code` is one of the keys above. */
@@ -41,9 +42,7 @@ export class Tasks {
 
   /** Store a task, and return its id. After the error "network", it may have been stored. */
   async push(queue, task) {
-    const text = JSON.stringify(task); // PocketBase keeps JSON text as it is
-    if (text === undefined) throw new QueueError("payload");
-    const body = { queue, owner: this.#pb.authStore.record?.id, task: text };
+    const body = { queue, owner: this.#pb.authStore.record?.id, task: asJson(task) };
     try {
       return (await this.#pb.collection(STATUS).create(body, ALONGSIDE)).id;
     } catch (error) {
@@ -61,7 +60,7 @@ export class Tasks {
   /** The same for one task. Resolves with its last status. */
   watch(id, onStatus = () => {}, options = {}) {
     return follow(this.#pb, options, (follower) =>
-      watchStatuses(follower, id, (status) => {
+      watchStatuses(follower, String(id), (status) => {
         onStatus(status);
         if (hasEnded(status)) follower.finish(status);
       }),
@@ -75,7 +74,8 @@ export class Tasks {
   stream(id, onOutput, options = {}) {
     return follow(this.#pb, options, (follower) => {
       let status;
-      watchStatuses(follower, id, (latest) => {
+      watchStatuses(follower, String(id), (latest) => {
+        if (latest.output_deleted) throw new QueueError("deleted");
         status = latest;
         if (hasEnded(status)) follower.want(readOutput);
       });
@@ -99,6 +99,15 @@ export class Tasks {
   }
 }
 
+/** PocketBase keeps JSON text as it is. */
+function asJson(task) {
+  try {
+    return JSON.stringify(task).toString();
+  } catch (error) {
+    throw new QueueError("payload", error);
+  }
+}
+
 /** Events come in any order, so the version decides. That of a create echoes what was sent. */
 function watchStatuses(follower, id, onStatus) {
   const versions = new Map();
@@ -119,7 +128,7 @@ function watchStatuses(follower, id, onStatus) {
   };
   const readOne = (id) => read(follower.pb.filter("id = {:id}", { id }));
   const readAll = async () => {
-    if (await (id === null ? read("") : readOne(String(id)))) return;
+    if (await (id === null ? read("") : readOne(id))) return;
     await checkLogin(follower.pb);
     if (id !== null) throw new QueueError("missing");
   };

@@ -1,10 +1,10 @@
-"""The commands that change tasks and queues."""
+"""The commands that change tasks."""
 
-import functools
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
+from pbqueue.cli import filters
 from pbqueue.cli.common import (
     QueueName,
     TaskId,
@@ -13,38 +13,31 @@ from pbqueue.cli.common import (
     confirm,
     connect,
     duration_option,
+    known_queue,
     open_queue,
-    point_to_export,
-    selected,
     task_by_id,
 )
 from pbqueue.cli.output import counter, progress, say
-from pbqueue.cli.stats import limits
 from pbqueue.errors import InvalidOption, PBQueueError
 
 if TYPE_CHECKING:
     from pbqueue.client.connection import Connection
     from pbqueue.client.queue import Queue
+    from pbqueue.engine.actions import Selection
 
 commands = typer.Typer()
-
-
-Error = Annotated[
-    str | None,
-    typer.Option(metavar="TEXT", help="Only those whose error has this text."),
-]
-Limit = Annotated[int | None, typer.Option(min=0, metavar="N", help="At most so many.")]
-OlderThan = Annotated[float | None, duration_option(help="Only those so long in their state.")]
-NewerThan = Annotated[float | None, duration_option(help="Only those at most so long in it.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count them.")]
-OneQueue = Annotated[str | None, typer.Argument(metavar="QUEUE", help="The queue's name.")]
-All = Annotated[bool, typer.Option("--all", help="Every queue.")]
 
 
 @commands.command()
 def retry(
     queue: QueueName,
-    error: Error = None,
+    state: Annotated[
+        str, typer.Option("--state", metavar="STATE", help="failed or cancelled.")
+    ] = "failed",
+    now: Annotated[
+        bool, typer.Option("--now", help="Instead, end the backoffs of the retrying tasks.")
+    ] = False,
+    error: filters.Error = None,
     cause: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Only this cause, as `errors` prints it.")
     ] = None,
@@ -52,11 +45,17 @@ def retry(
     from_step: Annotated[
         str | None, typer.Option(metavar="NAME", help="With --id: drop this step and later ones.")
     ] = None,
-    limit: Limit = None,
-    older_than: OlderThan = None,
-    newer_than: NewerThan = None,
     spread: Annotated[float, duration_option(help="Scatter their starts over this time.")] = 0,
-    dry_run: DryRun = False,
+    key: filters.Key = None,
+    group: filters.Group = None,
+    tenant: filters.Tenant = None,
+    owner: filters.Owner = None,
+    meta: filters.Meta = None,
+    text: filters.Text = None,
+    limit: filters.Limit = None,
+    older_than: filters.OlderThan = None,
+    newer_than: filters.NewerThan = None,
+    dry_run: filters.DryRun = False,
     url: Url = None,
 ) -> None:
     """Start failed tasks afresh, oldest first.
@@ -64,42 +63,56 @@ def retry(
     \b
     Examples:
       pbqueue retry emails --error timeout --newer-than 2h --dry-run
-      pbqueue retry emails --cause 'KeyError: *' --spread 10m
+      pbqueue retry emails --cause 'HTTPError: HTTP 503' --now --spread 10m
       pbqueue retry ingest --id mye5bx7l2h1i700 --from-step ocr
     """
     from pbqueue import admin
     from pbqueue.admin.phrases import count
+    from pbqueue.engine.actions import Selection
 
-    target = open_queue(queue, url)
-    given: dict[str, Any] = {"limit": limit, "older_than": older_than, "newer_than": newer_than}
+    given = filters.given(meta, key=key, group=group, tenant=tenant, owner=owner, text=text)
+    given |= filters.given(None, limit=limit, older_than=older_than, newer_than=newer_than)
+    wanted = cast(Any, state)
+    Selection.parse(wanted, None, error, None, None)  # which checks them before any request
+    target = known_queue(queue, url)
     if id is not None:
-        if spread or dry_run or {error, cause, *given.values()} != {None}:
-            raise InvalidOption("--id names one task, and takes no other option but --from-step.")
-        _retry_one(target, id, from_step)
+        if spread or dry_run or given or {error, cause} != {None}:
+            raise InvalidOption("--id names one task, and takes no other option that picks tasks.")
+        _retry_one(target, id, from_step, now)
         return
     if from_step is not None:
         raise InvalidOption("--from-step is for one task. Name it with --id.")
-    if error is not None and cause is not None:
-        raise InvalidOption("Give only one of --error and --cause.")
+    if cause is not None and (error is not None or state != "failed"):
+        raise InvalidOption("Give only one of --error and --cause, and --cause with no --state.")
     with progress("Tasks found" if dry_run else "Tasks retried") as advance:
-        given |= {"spread": spread, "dry_run": dry_run, "progress": advance}
+        given |= {"now": now, "spread": spread, "dry_run": dry_run, "progress": advance}
         if cause is None:
-            done = target.retry(error=error, **given)
+            done = target.retry(wanted, error=error, **given)
         else:
             done = admin.retry_cause(target.connection, queue, cause, **given)
-    say(f"{'Would retry' if dry_run else 'Retried'} {count(done, 'failed task')} of {queue}.")
+    tasks = count(done, "retrying task" if now else f"{state} task")
+    say(f"{'Would retry' if dry_run else 'Retried'} {tasks} of {queue}.")
 
 
-def _retry_one(queue: "Queue", id: str, from_step: str | None) -> None:
+def _retry_one(queue: "Queue", id: str, from_step: str | None, now: bool) -> None:
+    from pbqueue.engine import actions
     from pbqueue.model.values import ENDED
+    from pbqueue.wire.drivers import run
 
-    task = queue.get(id)
+    task, session = queue.get(id), queue.connection.session
     state = task.status().state
-    if from_step is None and state != "failed":
-        raise PBQueueError(f"Task {id} is {state}. Only a failed task can be retried.")
-    if state not in ENDED:
+    if now:
+        if not run(actions.retry_now(session, queue.name, [id], 0)):
+            raise PBQueueError(f"Task {id} is {state}, and in no backoff.")
+    elif from_step is not None and state not in ENDED:
         raise PBQueueError(f"Task {id} is {state}. Cancel it first, or wait for its end.")
-    if not task.retry(from_step=from_step):
+    elif from_step is None and state not in ("failed", "cancelled"):
+        raise PBQueueError(f"Task {id} is {state}. Only a failed or cancelled task can be retried.")
+    elif not (
+        run(actions.retry(session, queue.name, [id], states=[state]))
+        if from_step is None
+        else task.retry(from_step=from_step)
+    ):
         raise PBQueueError(f"Task {id} was not retried: a newer task holds its key.")
     say(f"Retried {id}{f' from the step {from_step}' if from_step else ''}.")
 
@@ -140,25 +153,69 @@ def send(
 
 @commands.command()
 def cancel(
-    ids: Annotated[list[str], typer.Argument(metavar="ID", help="The tasks' ids.")],
+    ids: Annotated[list[str] | None, typer.Argument(metavar="ID", help="The tasks' ids.")] = None,
+    queue: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Instead, this queue's tasks that match.")
+    ] = None,
+    state: Annotated[
+        str | None, typer.Option("--state", metavar="STATE", help="Only those in this state.")
+    ] = None,
+    key: filters.Key = None,
+    group: filters.Group = None,
+    tenant: filters.Tenant = None,
+    owner: filters.Owner = None,
+    meta: filters.Meta = None,
+    text: filters.Text = None,
+    limit: filters.Limit = None,
+    older_than: filters.OlderThan = None,
+    newer_than: filters.NewerThan = None,
+    dry_run: filters.DryRun = False,
+    yes: Yes = False,
     url: Url = None,
 ) -> None:
-    """End tasks that wait, and tell running ones to stop. Their children end too.
+    """End tasks that wait, and ask running ones to stop.
+
+    The tasks that wait for them, and those that they have spawned, end too.
 
     \b
-    Example:
+    Examples:
       pbqueue cancel mye5bx7l2h1i700
+      pbqueue cancel --queue embeds --tenant acme
     """
-    from pbqueue.client.queue import Queue
+    from pbqueue.engine.actions import Selection
 
-    connection, too_late = connect(url), []
-    for task in [task_by_id(connection, id) for id in dict.fromkeys(ids)]:
+    only = filters.given(meta, key=key, group=group, tenant=tenant, owner=owner, text=text)
+    selection = Selection.parse(cast(Any, state), limit, None, older_than, newer_than, only)
+    if queue is not None and not ids:
+        _end_many(known_queue(queue, url), "cancel", selection, dry_run, yes)
+    elif ids and queue is None and selection == Selection(None, filter={}):
+        _cancel_each(connect(url), list(dict.fromkeys(ids)), dry_run)
+    else:
+        raise InvalidOption("Give either the tasks' ids, or --queue with its filters.")
+
+
+def _cancel_each(connection: "Connection", ids: list[str], dry_run: bool) -> None:
+    from pbqueue.admin import consequences
+    from pbqueue.admin.phrases import count
+    from pbqueue.client.queue import Queue
+    from pbqueue.engine.actions import UNFINISHED
+    from pbqueue.wire.drivers import run
+
+    tasks, too_late = [task_by_id(connection, id) for id in ids], []
+    unfinished = [task.id for task in tasks if task.state in UNFINISHED]
+    also = run(consequences.of_ids(connection.session, unfinished))
+    if dry_run:
+        say(f"Would cancel {count(also.tasks, 'task')}. {also.sentence()}".strip())
+        return
+    for task in tasks:
         if not Queue(task.queue, connection=connection).get(task.id).cancel():
             too_late.append(task.id)
         elif task.state == "running":
             say(f"Told the handler of {task.id} to stop.")
         else:
-            say(f"Cancelled {task.id}.")
+            say(f"Cancelled {'the children of ' * (task.state == 'failed')}{task.id}.")
+    if also.sentence():
+        say(also.sentence())
     if too_late:
         raise PBQueueError(f"Not cancelled, having ended already: {', '.join(too_late)}.")
 
@@ -167,113 +224,63 @@ def cancel(
 def purge(
     queue: QueueName,
     state: Annotated[
-        str, typer.Option("--state", metavar="STATE", help="Any state but running.")
+        str, typer.Option("--state", metavar="STATE", help="Any state but running, or all.")
     ] = "failed",
-    error: Error = None,
-    limit: Limit = None,
-    older_than: OlderThan = None,
-    newer_than: NewerThan = None,
-    dry_run: DryRun = False,
+    error: filters.Error = None,
+    key: filters.Key = None,
+    group: filters.Group = None,
+    tenant: filters.Tenant = None,
+    owner: filters.Owner = None,
+    meta: filters.Meta = None,
+    text: filters.Text = None,
+    limit: filters.Limit = None,
+    older_than: filters.OlderThan = None,
+    newer_than: filters.NewerThan = None,
+    dry_run: filters.DryRun = False,
     yes: Yes = False,
     url: Url = None,
 ) -> None:
     """Delete a queue's tasks in one state.
 
     \b
-    Example:
+    Examples:
       pbqueue purge emails --state failed --older-than 7d
+      pbqueue purge embeds --state all --tenant acme
     """
+    from pbqueue.engine.actions import Selection
+
+    only = filters.given(meta, key=key, group=group, tenant=tenant, owner=owner, text=text)
+    wanted: Any = None if state == "all" else state
+    selection = Selection.parse(wanted, limit, error, older_than, newer_than, only)
+    _end_many(known_queue(queue, url), "delete", selection, dry_run, yes)
+
+
+def _end_many(queue: "Queue", verb: str, selection: "Selection", dry_run: bool, yes: bool) -> None:
+    """What was counted becomes the limit, so that no more end than the user has agreed to."""
+    from pbqueue.admin import consequences
     from pbqueue.admin.phrases import count
+    from pbqueue.engine import actions
+    from pbqueue.wire.drivers import run
 
-    given: dict[str, Any] = {"error": error, "older_than": older_than, "newer_than": newer_than}
-    wanted: Any = state
-    delete = functools.partial(open_queue(queue, url).purge, wanted, **given)
-    if dry_run or not yes:
-        with counter("Tasks found") as advance:
-            # The count becomes the limit, so that no more go than the user agreed to.
-            limit = delete(limit=limit, dry_run=True, progress=advance)
-        found = f"{count(limit, f'{state} task')} of {queue}"
-        if dry_run:
-            say(f"Would delete {found}.")
-            return
-        confirm(f"Delete {found}?", yes=not limit)
-    with progress("Tasks deleted") as advance:
-        done = delete(limit=limit, progress=advance)
-    say(f"Deleted {count(done, f'{state} task')} of {queue}.")
-
-
-@commands.command()
-def pause(
-    queue: OneQueue = None,
-    all: All = False,
-    for_: Annotated[float | None, duration_option("--for", help="Resume after this.")] = None,
-    url: Url = None,
-) -> None:
-    """Have every worker start no more tasks.
-
-    Running tasks finish, and pushes are still stored.
-
-    \b
-    Examples:
-      pbqueue pause emails --for 10m
-      pbqueue pause --all
-    """
-    from pbqueue.admin.phrases import span
-
-    _one_or_all(queue, all, url).pause(for_=for_)
-    say(f"Paused {queue or 'every queue'}{f' for at least {span(for_)}' if for_ else ''}.")
-
-
-@commands.command()
-def resume(queue: OneQueue = None, all: All = False, url: Url = None) -> None:
-    """End a pause.
-
-    \b
-    Example:
-      pbqueue resume emails
-    """
-    _one_or_all(queue, all, url).resume()
-    say(f"Resumed {queue or 'every queue'}.")
-
-
-def _one_or_all(queue: str | None, all: bool, url: str | None) -> "Queue | Connection":
-    if all == (queue is not None):
-        raise InvalidOption("Give either a queue's name or --all.")
-    return connect(url) if queue is None else open_queue(queue, url)
-
-
-@commands.command()
-def configure(
-    queue: QueueName,
-    max_running: Annotated[
-        str | None, typer.Option(metavar="N", help="The most tasks at once, or none.")
-    ] = None,
-    rate: Annotated[
-        str | None, typer.Option("--rate", metavar="RATE", help="Such as 100/m, or none.")
-    ] = None,
-    url: Url = None,
-) -> None:
-    """Set or show the limits that bind all workers together.
-
-    \b
-    Examples:
-      pbqueue configure emails --max-running 10 --rate 100/m
-      pbqueue configure emails --rate none
-    """
-    target = open_queue(queue, url)
-    given = {"max_running": max_running, "rate": rate}
-    if changes := {name: _setting(text) for name, text in given.items() if text is not None}:
-        target.configure(**changes)
-    (info,) = selected(target.connection, queue)
-    say(f"{queue}: {', '.join(limits(info)) or 'no limits'}")
-    if changes:
-        point_to_export()
-
-
-def _setting(text: str) -> Any:
-    if text.lower() == "none":
-        return None
-    return int(text) if text.isdecimal() else text
+    session, noun = queue.connection.session, f"{selection.state or ''} task".strip()
+    act, any_state, past = {
+        "cancel": (actions.cancel_all, actions.UNFINISHED, "Cancelled"),
+        "delete": (actions.purge_all, actions.PURGEABLE, "Deleted"),
+    }[verb]
+    run(act(session, queue.name, selection._replace(limit=0), True, None))  # which checks the state
+    with counter("Tasks found") as advance:
+        also = run(consequences.of_selection(session, queue.name, selection, any_state, advance))
+    found = f"{count(also.tasks, noun)} of {queue.name}"
+    if dry_run:
+        say(f"Would {verb} {found}. {also.sentence()}".strip())
+        return
+    confirm(f"{verb.capitalize()} {found}? {also.sentence()}".strip(), yes or not also.tasks)
+    with progress(f"Tasks {past.lower()}") as advance:
+        done = run(act(session, queue.name, selection._replace(limit=also.tasks), False, advance))
+    said = [f"{past} {count(done, noun)} of {queue.name}.", also.sentence("cancelled")]
+    if verb == "cancel" and queue.stats().running:
+        said.insert(1, "Any that run were only asked to stop.")
+    say(" ".join(filter(None, said)))
 
 
 @commands.command()

@@ -107,12 +107,28 @@ def task_by_id(connection: "Connection", id: str) -> "Task[Any]":
     )
 
 
-def selected(connection: "Connection", queue: str | None) -> list["QueueInfo"]:
-    """A queue that the server has never seen is an empty one."""
+def known_queue(name: str, url: str | None, *, may_be_new: bool = False) -> "Queue":
+    queue = open_queue(name, url)
+    _check_spelling(queue.connection, name, "If it is a new queue, pass --new." * may_be_new)
+    return queue
+
+
+def _check_spelling(connection: "Connection", name: str, advice: str = "") -> None:
+    """An unknown name that is much like a known one is an error. Any other is only told of."""
+    from pbqueue.admin.names import require_queue
+
+    if note := require_queue(connection, name, or_new=True, advice=advice):
+        say(note, err=True)
+
+
+def selected(
+    connection: "Connection", queue: str | None, *, must_exist: bool = True
+) -> list["QueueInfo"]:
     from pbqueue.engine import queues
-    from pbqueue.model import options
     from pbqueue.wire.drivers import run
 
     if queue is None:
         return connection.queues()
-    return run(queues.infos(connection.session, [options.name("A queue's name", queue)]))
+    if must_exist:
+        _check_spelling(connection, queue)
+    return run(queues.infos(connection.session, [queue]))

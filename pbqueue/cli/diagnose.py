@@ -1,15 +1,18 @@
 """`pbqueue why` and `pbqueue doctor`."""
 
+import contextlib
+
 import typer
 
-from pbqueue.cli.common import Json, QueueName, Url, connect
+from pbqueue.cli.common import AnyQueue, Json, Url, connect
 from pbqueue.cli.output import Row, listing, say
+from pbqueue.errors import SchemaError
 
 commands = typer.Typer()
 
 
 @commands.command()
-def why(queue: QueueName, url: Url = None) -> None:
+def why(queue: AnyQueue = None, url: Url = None) -> None:
     """Say in a sentence why a queue is not moving.
 
     \b
@@ -17,8 +20,14 @@ def why(queue: QueueName, url: Url = None) -> None:
       pbqueue why emails
     """
     from pbqueue import admin
+    from pbqueue.admin.names import require_queue
+    from pbqueue.engine.disk import CannotWrite
 
-    say(admin.why(connect(url), queue))
+    connection = connect(url)
+    if queue is not None:
+        with contextlib.suppress(SchemaError, CannotWrite):  # which the sentence tells of
+            require_queue(connection, queue, or_new=True)
+    say(*admin.why(connection, queue).split("\n"))
 
 
 @commands.command()

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pbqueue.cli.common import Json, QueueName, Url, connect, open_queue
+from pbqueue.cli import filters
+from pbqueue.cli.common import AnyQueue, Json, QueueName, Url, connect, known_queue
 from pbqueue.cli.output import Row, counter, cut, json_list, listing, moment, say, table
 
 if TYPE_CHECKING:
@@ -28,24 +29,32 @@ def tasks(
         int | None,
         typer.Option(min=0, metavar="N", help=f"Default: {TABLE_ROWS}; with --json, all."),
     ] = None,
+    key: filters.Key = None,
+    group: filters.Group = None,
+    tenant: filters.Tenant = None,
+    owner: filters.Owner = None,
+    meta: filters.Meta = None,
+    text: filters.Text = None,
     json: Json = False,
     url: Url = None,
 ) -> None:
     """List a queue's tasks, the ready ones in running order.
 
     \b
-    Example:
+    Examples:
       pbqueue tasks emails --state failed
+      pbqueue tasks emails --text ann@example.com
     """
     wanted: Any = state
-    found = iter(open_queue(queue, url).tasks(wanted))
+    only = filters.given(meta, key=key, group=group, tenant=tenant, owner=owner, text=text)
+    found = iter(known_queue(queue, url).tasks(wanted, **only))
     if json:
         json_list(itertools.islice(found, limit))
         return
     rows = list(map(_task_row, itertools.islice(found, TABLE_ROWS if limit is None else limit)))
     more = next(found, None)
     if not (rows or more):
-        say(f"{queue} has no {f'{state} ' if state else ''}tasks.")
+        say(f"{queue} has no {f'{state} ' if state else ''}tasks{' that match' * bool(only)}.")
         return
     say(*table(["ID", "STATE", ">AGE", ">TRIES", "TASK", "NOTE"], rows))
     if more:
@@ -74,14 +83,14 @@ def _age(since: datetime) -> str:
 
 @commands.command()
 def errors(
-    queue: QueueName,
+    queue: AnyQueue = None,
     limit: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Only the commonest causes.")
     ] = None,
     json: Json = False,
     url: Url = None,
 ) -> None:
-    """Group a queue's failed tasks by cause.
+    """Group the failed and the retrying tasks by cause.
 
     A * stands for an id, a number, an address or a quoted value. `retry --cause` takes a cause.
 
@@ -93,13 +102,21 @@ def errors(
     from pbqueue.admin.phrases import span
 
     with counter("Failures read") as advance:
-        causes = admin.causes(connect(url), queue, limit, progress=advance)
-    rows: list[Row] = [
-        [c.count, f"{span(c.first_age)} ago", f"{span(c.last_age)} ago", c.example_id, c.pattern]
-        for c in causes
-    ]
-    headings = [">TASKS", ">FIRST", ">LAST", "EXAMPLE", "CAUSE"]
-    listing(causes, json, headings, rows, f"{queue} has no failed tasks.")
+        connection = connect(url) if queue is None else known_queue(queue, url).connection
+        causes = admin.causes(connection, queue, limit, progress=advance)
+    columns: dict[str, list[str | int]] = {
+        "QUEUE": [c.queue for c in causes] if queue is None else [],
+        ">TASKS": [c.count for c in causes],
+        ">RETRYING": [c.retrying for c in causes] if any(c.retrying for c in causes) else [],
+        ">FIRST": [f"{span(c.first_age)} ago" for c in causes],
+        ">LAST": [f"{span(c.last_age)} ago" for c in causes],
+        "EXAMPLE": [c.example_id for c in causes],
+        "CAUSE": [c.pattern for c in causes],
+    }
+    shown = {heading: cells for heading, cells in columns.items() if cells}
+    none = f"{queue} has no failed tasks" if queue else "No queue has failed tasks"
+    rows: list[Row] = list(zip(*shown.values(), strict=True))
+    listing(causes, json, list(shown), rows, f"{none}, and none is retrying.")
 
 
 @commands.command()
@@ -125,7 +142,13 @@ def _worker_row(worker: "WorkerInfo") -> Row:
         some([f"{queue} ({slots})" for queue, slots in worker.queues.items()]),
         _age(worker.started),
         f"{_age(worker.last_seen)} ago{'' if worker.alive else ', gone'}",
-        some([f"{task.id} ({_age(task.since)})" for task in held], 2),
+        some(
+            [
+                f"{task.id} ({_age(task.since)}{', asked to stop' * task.cancel_requested})"
+                for task in held
+            ],
+            2,
+        ),
     ]
 
 

@@ -67,6 +67,17 @@ def push(
     meta: Annotated[
         list[str] | None, typer.Option(metavar="KEY=TEXT", help="Stored beside it. Repeatable.")
     ] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="TEXT", help="Whose turn it takes.")] = None,
+    cost: Annotated[
+        float | None, typer.Option(metavar="N", help="What it spends of a shared rate.")
+    ] = None,
+    debounce: Annotated[
+        float | None, duration_option(help="Run the key's last payload after this much quiet.")
+    ] = None,
+    max_wait: Annotated[float | None, duration_option(help="But wait no longer than this.")] = None,
+    unique_for: Annotated[
+        float | None, duration_option(help="Keep the key so long after a success.")
+    ] = None,
     version: Annotated[int, typer.Option(metavar="N", help="Older workers leave it alone.")] = 0,
     url: Url = None,
 ) -> None:
@@ -84,7 +95,8 @@ def push(
     target = open_queue(queue, url, version)
     given: Any = {"priority": priority, "delay": delay, "run_at": run_at, "expires": expires}
     given |= {"key": key, "group": group, "after": after, "keep": keep, "owner": owner}
-    given |= {"meta": pairs(meta)}
+    given |= {"meta": pairs(meta), "tenant": tenant, "cost": cost}
+    given |= {"debounce": debounce, "max_wait": max_wait, "unique_for": unique_for}
     options = target.checked(given)
     if task is not None and file is None and not (skip or lines):
         _push_one(target, payloads.checked(task), options)
@@ -104,7 +116,8 @@ def _push_one(queue: "Queue", payload: str, options: dict[str, Any]) -> None:
     stored = run(store(queue.connection.session, queue.name, payload, options))
     say(stored.id)
     if not stored.created:
-        say("That unfinished task has the key already, so nothing was stored.", err=True)
+        done = "and now has this payload" if "debounce" in options else "so nothing was stored"
+        say(f"That task has the key already, {done}.", err=True)
 
 
 def _opened(path: str) -> TextIO:

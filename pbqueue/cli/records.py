@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from pbqueue.cli.common import QueueName, Url, connect, open_queue, point_to_export, write_migration
+from pbqueue.cli.common import (
+    QueueName,
+    Url,
+    connect,
+    duration_option,
+    open_queue,
+    point_to_export,
+    write_migration,
+)
 from pbqueue.cli.output import say
 from pbqueue.errors import InvalidOption
 
@@ -34,6 +42,13 @@ def bind(
         str | None,
         typer.Option(metavar="FIELD", help="The field with the id of the user who may watch."),
     ] = None,
+    tenant: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="The field with the task's tenant.")
+    ] = None,
+    debounce: Annotated[
+        float | None, duration_option(help="Make one task of a record's changes, after this quiet.")
+    ] = None,
+    max_wait: Annotated[float | None, duration_option(help="But wait no longer than this.")] = None,
     backfill: Annotated[
         bool, typer.Option("--backfill", help="Also enqueue the records that exist.")
     ] = False,
@@ -51,7 +66,9 @@ def bind(
     from pbqueue.wire.drivers import run
 
     actions = _listed(on) or ["create"]
-    binding = Binding.parse(queue, collection, actions, _listed(changed), owner, backfill)
+    binding = Binding.parse(
+        queue, collection, actions, _listed(changed), owner, backfill, tenant, debounce, max_wait
+    )
     if migration:
         write_migration(migration, lambda: bindings.write_bind(migration, binding))
         return

@@ -69,6 +69,8 @@ def _facts(task: "Task[Any]") -> dict[str, object]:
         "group": task.group,
         "after": " ".join(task.after),
         "child of": task.spawned_by,
+        "tenant": task.tenant,
+        "cost": task.cost != 1 and f"{task.cost:g}",
         "owner": task.owner,
         "version": task.version,
         "meta": ", ".join(f"{key}={value}" for key, value in task.meta.items()),

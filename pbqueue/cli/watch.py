@@ -44,7 +44,7 @@ class View:
 
     def frame(self, room: int) -> list[str]:
         """At most `room` lines. If not all queues fit, the busiest are shown."""
-        infos = selected(self._connection, self._queue)
+        infos = selected(self._connection, self._queue, must_exist=not self._totals)
         self._totals.append((time.monotonic(), self._connection.totals()))
         for info in infos:
             self._ready[info.queue].append(info.ready)

@@ -9,10 +9,19 @@ from typing import TYPE_CHECKING, Self
 from pbqueue.engine import limits, queues, schedules, workers
 from pbqueue.engine.install import access, live
 from pbqueue.engine.queues import Progress
+from pbqueue.engine.run_times import by_queue as run_times_by_queue
 from pbqueue.errors import LoginError
 from pbqueue.model import options
 from pbqueue.model.options import Duration
-from pbqueue.model.values import LimitInfo, QueueInfo, ScheduleInfo, Throughput, WorkerInfo
+from pbqueue.model.values import (
+    LimitInfo,
+    QueueInfo,
+    RunTimes,
+    ScheduleInfo,
+    Throughput,
+    WorkerInfo,
+)
+from pbqueue.wire.budget import parse as parse_budget
 from pbqueue.wire.drivers import awaitable, blocking
 from pbqueue.wire.session import Session
 from pbqueue.wire.settings import SERVED, Settings
@@ -27,7 +36,8 @@ class Connection:
 
     What is not given comes from POCKETBASE_URL, with POCKETBASE_EMAIL and POCKETBASE_PASSWORD
     or with POCKETBASE_TOKEN; else from the `pbqueue serve` of the current folder.
-    A call waits out an outage for `retry_for` seconds. Workers wait for as long as it takes.
+    A call waits out an outage for `retry_for` seconds, by default 30. Workers wait for as long as
+    it takes. With a `budget` such as "1000/h", or POCKETBASE_BUDGET, it makes no more requests.
     """
 
     def __init__(
@@ -38,21 +48,28 @@ class Connection:
         password: str | None = None,
         token: str | None = None,
         auth_collection: str | None = None,
-        retry_for: Duration = 30,
+        retry_for: Duration | None = None,
+        budget: str | None = None,
     ) -> None:
+        if budget is not None:
+            parse_budget(budget)
         given = Settings(url or "", email or "", password or "", token or "", auth_collection or "")
-        self._retry_for = options.seconds("retry_for", retry_for, most=600)
-        self.session = Session(given.over(Settings.from_environment()), self._retry_for)
+        settings = replace(given, budget=budget or "").over(Settings.from_environment())
+        self.session = _session(settings, retry_for)
         """The protocol layer, for pbqueue's own use."""
 
     @classmethod
-    def from_client(cls, client: "PocketBase", *, retry_for: Duration = 30) -> Self:
+    def from_client(
+        cls, client: "PocketBase", *, retry_for: Duration | None = None, budget: str | None = None
+    ) -> Self:
         """Use the URL and the login of a client of the `pocketbase` SDK."""
         if not client.auth_store.token:
             raise LoginError("The client is not logged in. Call auth_with_password on it first.")
-        connection = cls(retry_for=retry_for)
-        settings = replace(Settings(client.base_url), borrow_token=lambda: client.auth_store.token)
-        connection.session = Session(settings, connection._retry_for)
+        connection = cls(budget=budget)
+        settings = Settings(
+            client.base_url, budget=budget or "", borrow_token=lambda: client.auth_store.token
+        )
+        connection.session = _session(settings, retry_for)
         return connection
 
     @property
@@ -109,6 +126,11 @@ class Connection:
         return queues.history(self.session, queue or "", span)
 
     @blocking
+    def run_times(self, *, minutes: int = 60) -> Steps[dict[str, RunTimes]]:
+        """How long the jobs of the last minutes took, for each queue that had any."""
+        return run_times_by_queue(self.session, options.whole("minutes", minutes, 1, 1440))
+
+    @blocking
     def totals(self) -> Steps[dict[str, Throughput]]:
         """What each queue has done since the schema was imported."""
         return queues.totals(self.session)
@@ -135,10 +157,18 @@ class Connection:
     alimits = awaitable(limits)
     aschedules = awaitable(schedules)
     ahistory = awaitable(history)
+    arun_times = awaitable(run_times)
     atotals = awaitable(totals)
     apause = awaitable(pause)
     aresume = awaitable(resume)
     amaintain = awaitable(maintain)
+
+
+def _session(settings: Settings, retry_for: Duration | None) -> Session:
+    given = 30 if retry_for is None else retry_for
+    session = Session(settings, options.seconds("retry_for", given, most=600))
+    session.was_told_to_wait = retry_for is not None
+    return session
 
 
 def default_connection() -> Connection:

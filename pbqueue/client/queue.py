@@ -239,7 +239,9 @@ class Queue(Generic[T, R]):
     @blocking
     def retry(
         self,
+        state: Literal["failed", "cancelled"] = "failed",
         *,
+        now: bool = False,
         limit: int | None = None,
         error: str | None = None,
         older_than: Duration | None = None,
@@ -252,9 +254,10 @@ class Queue(Generic[T, R]):
         """Start failed tasks afresh, oldest first, and return their number.
 
         `error` is text to find in the error's type or message. `spread` scatters their starts
-        over that time.
+        over that time. With `now`, it instead ends the backoffs of the tasks that are retrying.
         """
-        selection = Selection.parse("failed", limit, error, older_than, newer_than, filter)
+        selection = Selection.parse(state, limit, error, older_than, newer_than, filter)
+        selection = selection.in_backoff(now)
         return actions.retry_all(self._session, self.name, selection, spread, dry_run, progress)
 
     @blocking

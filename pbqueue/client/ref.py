@@ -81,7 +81,7 @@ class TaskRef(Generic[R]):
 
     @blocking
     def retry(self, *, from_step: str | None = None) -> Steps[bool]:
-        """Start a failed task again, after its failed children. Its stored steps stay.
+        """Start again a task that has failed, or that a parent has cancelled. Its steps stay.
 
         `from_step` drops that step and the later ones, and also starts a task that has ended
         otherwise. False if the task is not in such a state, or its key is taken.

@@ -29,6 +29,12 @@ class _LiveLogin(BaseAuthStore):
 class _SharedTransport(httpx.HTTPTransport):
     def __init__(self, session: Session) -> None:
         super().__init__(**http.transport_options(httpx.URL(session.settings.url)))
+        self._server = session.server
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        """Its requests count in the connection's budget."""
+        self._server.admit(is_paced=False)
+        return super().handle_request(request)
 
     def close(self) -> None:
         """It serves all of this process's clients."""

@@ -20,10 +20,11 @@ from pbqueue.wire import realtime
 from pbqueue.wire.drivers import arun, run
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Pause, Steps, Wait
+from pbqueue.worker.config import Intervals
 
 T = TypeVar("T")
 
-POLL = 30.0  # the net under a realtime stream that has died silently
+POLL = 60.0  # the net under a realtime stream that has died silently
 LEAST_GAP = 0.02
 _TOPICS = COMMAND_TOPIC | OUTCOME_TOPIC | {OUTPUT: "task"}
 
@@ -138,7 +139,7 @@ class Stream(Generic[T]):
                 f"for {self._timeout:g} s."
             )
         self._session.local(realtime.Stream).listen(self._hints, _TOPICS)
-        yield Pause(LEAST_GAP)
+        yield Pause(min(left, max(LEAST_GAP, self._session.local(Intervals.of).pace)))
         yield Wait(self._hints.next, max(0, min(left, POLL)))
 
     def _accept(self, page: output.Page) -> None:

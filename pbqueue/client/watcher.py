@@ -16,8 +16,9 @@ from pbqueue.wire.process import start_thread
 from pbqueue.wire.realtime import Stream
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps, Wait
+from pbqueue.worker.config import Intervals
 
-POLL = 5.0  # the net under a stream that has died silently
+POLL, LONGEST_POLL = 5.0, 60.0  # the net under a stream that has died silently
 LEAST_GAP = 0.25  # between two looks at every awaited task
 RETRY_GAP = 1.0
 LAST_LOOK = 5.0  # how long a waiter whose time is up gives the server to answer
@@ -48,7 +49,8 @@ class Watcher:
         self._unread: set[str] = set()
         self._doubt = False
         """Whether a task may have ended with no event that names it."""
-        self._looked_at_all = self._poll_at = self._last_used = 0.0
+        self._looked_at_all = self._poll_at = self._last_used = self._entered_at = 0.0
+        self._least_gap = max(LEAST_GAP, 4 * session.local(Intervals.of).pace)
         self._thread: threading.Thread | None = None
 
     def until_ended(
@@ -76,6 +78,8 @@ class Watcher:
         with self._lock:
             self._waiters.setdefault(waiter.task_id, set()).add(waiter)
             self._unread.add(waiter.task_id)
+            self._entered_at = time.monotonic()
+            self._poll_at = min(self._poll_at, self._entered_at + POLL)
             self._thread = self._thread or start_thread("watcher", self._run)
         self._woken.set()
 
@@ -118,12 +122,16 @@ class Watcher:
                 if now >= self._next_look_at_all():
                     ids, self._doubt, self._looked_at_all = set(self._waiters), False, now
             if now >= self._poll_at:
-                self._poll_at = now + POLL
+                self._poll_at = now + min(max(POLL, (now - self._entered_at) / 4), LONGEST_POLL)
             if ids:
                 self._look(list(ids))
 
     def _next_look_at_all(self) -> float:
-        return min(self._poll_at, self._looked_at_all + LEAST_GAP) if self._doubt else self._poll_at
+        return (
+            min(self._poll_at, self._looked_at_all + self._least_gap)
+            if self._doubt
+            else self._poll_at
+        )
 
     def _look(self, ids: list[str]) -> None:
         """Each new subscription has all tasks read again, so that no end falls between the two."""

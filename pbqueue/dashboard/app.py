@@ -1,9 +1,13 @@
 """The routes, and the login that each of them needs."""
 
+import contextlib
+import copy
 import functools
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from urllib.parse import quote
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 from starlette.applications import Starlette
@@ -15,19 +19,23 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
 from pbqueue import admin
+from pbqueue.admin import phrases
 from pbqueue.client.connection import Connection
 from pbqueue.dashboard.actions import ACTIONS
 from pbqueue.dashboard.guard import Guard, checked_hosts
 from pbqueue.dashboard.logins import Logins
 from pbqueue.dashboard.messages import ERROR_HANDLERS, answer, body
 from pbqueue.dashboard.recent import Recent
-from pbqueue.dashboard.views import Query, View, Views, server_time
+from pbqueue.dashboard.views import PING_TIMEOUT, Query, View, Views, server_time
+from pbqueue.engine import calls, read_ahead
 from pbqueue.model import options
 from pbqueue.model.options import Duration
+from pbqueue.wire.drivers import arun
 
 STATIC = Path(__file__).with_name("static")
 MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 SHARED_FOR = 2  # seconds for which a view's data serves every page that asks
+MOST_READINGS = 100
 CHALLENGE = {"WWW-Authenticate": 'Basic realm="pbqueue", charset="UTF-8"'}
 
 
@@ -60,7 +68,11 @@ class Dashboard:
     def __init__(self, connection: Connection, hosts: frozenset[str], session_ttl: float) -> None:
         self._connection = connection
         self._logins = Logins(connection, session_ttl)
+        self._hasty = copy.copy(connection)
+        """It raises at once in an outage, which the page then shows."""
+        self._hasty.session = connection.session.impatient(PING_TIMEOUT)
         self._recent = Recent()
+        self._readings: dict[Hashable, read_ahead.Reading] = {}
         routes = [
             Route("/", _page),
             Mount("/static", _Static(directory=STATIC)),
@@ -107,9 +119,20 @@ class Dashboard:
     async def _read(self, view: str, query: Query) -> View:
         if view not in Views.NAMES:
             raise HTTPException(404, "There is no such view.")
-        now = await server_time(self._connection)
-        data: View = await getattr(Views(self._connection, self._recent, query, now), view)()
+        with await self._reading((view, query)):
+            phrases.zone.set(_zone(query.zone))  # each reading has a context of its own
+            now = await server_time(self._hasty)
+            data: View = await getattr(Views(self._hasty, self._recent, query, now), view)()
         return data | {"now": now, "server": self._connection.url}
+
+    async def _reading(self, key: Hashable) -> AbstractContextManager[None]:
+        """In its block, the queries that were made for this key last time take one request."""
+        last = self._readings.pop(key, None)
+        reading = await arun(calls.begin_reading(self._hasty.session, last))
+        self._readings[key] = reading
+        if len(self._readings) > MOST_READINGS:
+            del self._readings[next(iter(self._readings))]
+        return read_ahead.using(reading)
 
     async def _act(self, request: Request) -> Response:
         await self._require_login(request)
@@ -119,7 +142,7 @@ class Dashboard:
         # In an outage a click fails now, and does not take effect when nobody expects it.
         await server_time(self._connection)
         try:
-            return answer({"count": await action.do(self._connection)})
+            return answer(await action.do(self._connection))
         finally:
             self._recent.forget()
 
@@ -136,8 +159,8 @@ class Dashboard:
         return Response(text, media_type=admin.PROMETHEUS_TYPE)
 
     async def _read_metrics(self) -> str:
-        await server_time(self._connection)
-        return await admin.aprometheus(self._connection)
+        with await self._reading("metrics"):
+            return await admin.aprometheus(self._hasty)
 
 
 class _Static(StaticFiles):
@@ -152,6 +175,12 @@ class _Static(StaticFiles):
 
 async def _page(request: Request) -> Response:
     return FileResponse(STATIC / "index.html", media_type="text/html")
+
+
+def _zone(name: str) -> ZoneInfo | None:
+    with contextlib.suppress(LookupError, ValueError, OSError):
+        return ZoneInfo(name)
+    return None
 
 
 def _address(request: Request) -> str:

@@ -9,12 +9,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from pbqueue.admin.names import UnknownName
 from pbqueue.errors import InvalidOption, PBQueueError, SchemaError, ServerUnavailable, TaskNotFound
 
 Model = TypeVar("Model", bound=BaseModel)
 
 MAX_BODY = 16_384
 _TROUBLES: tuple[tuple[type[PBQueueError], int, str], ...] = (
+    (UnknownName, 404, "missing"),
     (InvalidOption, 400, "refused"),
     (TaskNotFound, 404, "missing"),
     (SchemaError, 503, "schema"),

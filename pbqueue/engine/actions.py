@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from pbqueue.engine import commands, queues, search, tasks
 from pbqueue.engine.calls import FOR_EVER
@@ -14,6 +14,9 @@ from pbqueue.model.text import type_and_message
 from pbqueue.model.values import ENDED, STATES, State
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
+
+PURGEABLE: list[State] = [state for state in STATES if state != "running"]
+UNFINISHED: list[State] = [state for state in STATES if state not in ENDED]
 
 
 def cancel(session: Session, queue: str, ids: list[str]) -> Steps[int]:
@@ -27,8 +30,16 @@ def retry(
     spread: float = 0,
     states: Sequence[State] = ("failed",),
 ) -> Steps[int]:
-    delays = {task_id: round(random.uniform(0, spread), 3) for task_id in ids}
-    return commands.run(session, "retry", queue, {"delays": delays, "states": states})
+    """A task that a parent has cancelled is always taken."""
+    return commands.run(session, "retry", queue, {"delays": _delays(ids, spread), "states": states})
+
+
+def retry_now(session: Session, queue: str, ids: list[str], spread: float) -> Steps[int]:
+    return commands.run(session, "retry_now", queue, {"delays": _delays(ids, spread)})
+
+
+def _delays(ids: list[str], spread: float) -> dict[str, float]:
+    return {task_id: round(random.uniform(0, spread), 3) for task_id in ids}
 
 
 def retry_from(session: Session, queue: str, task_id: str, step: str) -> Steps[int]:
@@ -42,7 +53,7 @@ def retry_from(session: Session, queue: str, task_id: str, step: str) -> Steps[i
     return (yield from retry(session, queue, [task_id], states=ENDED))
 
 
-def _purge(session: Session, queue: str, ids: list[str], state: State | None) -> Steps[int]:
+def _purge(session: Session, queue: str, ids: list[str], state: tasks.Picked | None) -> Steps[int]:
     """The cascade is left for the end, or it would cancel tasks that a later page is to delete."""
     reply = yield from commands.send(session, "purge", queue, {"ids": ids, "state": state})
     yield from commands.follow_through(session, reply._replace(has_follow_ups=False))
@@ -52,7 +63,7 @@ def _purge(session: Session, queue: str, ids: list[str], state: State | None) ->
 class Selection(NamedTuple):
     """Which of a queue's tasks to act on. Ages count from when a task entered its state."""
 
-    state: State | None
+    state: tasks.Picked | None
     """None for any that the action can take."""
     limit: int | None = None
     error: str | None = None
@@ -69,7 +80,7 @@ class Selection(NamedTuple):
         older_than: object,
         newer_than: object,
         given: Mapping[str, Any] | None = None,
-    ) -> "Selection":
+    ) -> Self:
         # Blank text, as from an unset variable, would match every task.
         if error is not None and not (isinstance(error, str) and error.strip()):
             raise options.invalid("error", error, "text to find in the error's type or message")
@@ -81,6 +92,14 @@ class Selection(NamedTuple):
             options.seconds_or_none("newer_than", newer_than),
             search.checked(given or {}),
         )
+
+    def in_backoff(self, now: bool) -> Self:
+        """With `now`, the same of the tasks that wait for their next attempt."""
+        if now and self.state != "failed":
+            raise InvalidOption(
+                "now is for the tasks that are in a backoff. Give no state with it."
+            )
+        return self._replace(state="retrying") if now else self
 
     def matches(self, task: tasks.Listed) -> bool:
         return (
@@ -98,7 +117,13 @@ def retry_all(
     dry_run: bool,
     progress: Progress | None,
 ) -> Steps[int]:
-    action = partial(retry, session, queue, spread=options.seconds("spread", spread))
+    seconds = options.seconds("spread", spread)
+    if selection.state == "retrying":
+        action = partial(retry_now, session, queue, spread=seconds)
+    elif selection.state in ("failed", "cancelled"):
+        action = partial(retry, session, queue, spread=seconds, states=[selection.state])
+    else:
+        raise options.invalid("state", selection.state, "failed or cancelled")
     return for_each_page(session, queue, selection, None if dry_run else action, progress)
 
 
@@ -108,8 +133,7 @@ def purge_all(
     if selection.state == "running":
         raise InvalidOption("Running tasks cannot be purged. Cancel them.")
     action = None if dry_run else partial(_purge, session, queue, state=selection.state)
-    purgeable = [state for state in STATES if state != "running"]
-    done = yield from for_each_page(session, queue, selection, action, progress, purgeable)
+    done = yield from for_each_page(session, queue, selection, action, progress, PURGEABLE)
     if action and done:
         yield from commands.run(session, "purge", queue, {"ids": [], "state": selection.state})
     return done
@@ -121,8 +145,7 @@ def cancel_all(
     if selection.state in ENDED:
         raise InvalidOption(f"Tasks that are {selection.state} have ended already. Purge them.")
     action = None if dry_run else partial(cancel, session, queue)
-    unfinished = [state for state in STATES if state not in ENDED]
-    return for_each_page(session, queue, selection, action, progress, unfinished)
+    return for_each_page(session, queue, selection, action, progress, UNFINISHED)
 
 
 def pages_of(
@@ -132,7 +155,7 @@ def pages_of(
     reasons = bool(selection.error)
     if selection.state and not selection.filter:
         return tasks.Pages(session, queue, selection.state, reasons=reasons)
-    states = [selection.state] if selection.state else any_state
+    states: Sequence[tasks.Picked] = [selection.state] if selection.state else any_state
     return search.Search(session, queue, states, selection.filter or {}, reasons=reasons)
 
 
@@ -149,7 +172,7 @@ def for_each_page(
     limit = FOR_EVER if selection.limit is None else selection.limit
     # Tasks that enter the state meanwhile, such as those that fail again, are left alone.
     (info,) = yield from queues.infos(session, [queue], stored=True)
-    unseen: int = getattr(info, selection.state) if selection.state else FOR_EVER
+    unseen: int = getattr(info, selection.state or "", FOR_EVER)
     done, began = 0, None
     while unseen > 0 and done < limit and (page := (yield from pages.next())):
         began = began or pages.clock

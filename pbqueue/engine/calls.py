@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from pbqueue.engine import source
+from pbqueue.engine import disk, read_ahead, source
 from pbqueue.errors import SchemaError, ServerError, ServerUnavailable
 from pbqueue.wire.calls import Call, Receipt, Refused
 from pbqueue.wire.server import dump
@@ -71,12 +71,12 @@ def prepare(verb: str, queue: str = "", params: Params | None = None, **fields: 
 
 def make(session: Session, call: Call, on_sent: Callable[[], object] | None = None) -> Steps[str]:
     """Returns the reply."""
+    if (reading := read_ahead.current.get()) and call.collection != QUERIES:
+        reading.replies.clear()
     try:
         return reply_text((yield from call.make(session, on_sent)))
     except (Refused, SchemaError):
-        # Another version of the engine, or none, looks like any refusal.
-        with contextlib.suppress(Refused):
-            yield from ping(session)
+        yield from ping(session)  # another version, no engine and a full disk look like any refusal
         raise
 
 
@@ -111,7 +111,10 @@ def ping(session: Session) -> Steps[dict[str, Any]]:
     """The server's `clock` and the engine's `build`. Every version answers, format 1 to `op`."""
     spent = session.local(_SpentReplies)
     call = prepare("ping", op="ping", spent=spent.take(QUERIES))
-    reply = reply_text((yield from call.make(session)))
+    try:
+        reply = reply_text((yield from call.make(session)))
+    except Refused:
+        raise (yield from disk.why_nothing_is_stored(session)) from None
     spent.add(call)
     return dict(json.loads(reply))
 
@@ -119,10 +122,26 @@ def ping(session: Session) -> Steps[dict[str, Any]]:
 def query(session: Session, verb: str, queue: str = "", params: Params | None = None) -> Steps[Any]:
     spent = session.local(_SpentReplies)
     call = prepare(verb, queue, params)
+    reading = read_ahead.current.get() if call.collection == QUERIES else None
+    if reading and (known := reading.ask((verb, queue, call.fields["params"]))):
+        return json.loads(known)
     call.fields["spent"] = spent.take(call.collection)
     reply = yield from make(session, call)
     spent.add(call)
-    if len(reply) > LARGE_REPLY:  # too much to leave until the next query
+    if reading:
+        reading.replies[verb, queue, call.fields["params"]] = reply
+    elif len(reply) > LARGE_REPLY and verb != "many":  # too much to leave until the next query
         with contextlib.suppress(ServerUnavailable, ServerError):
             yield from query(session.impatient(), _EMPTY_QUERIES[call.collection])
     return json.loads(reply)
+
+
+def begin_reading(session: Session, like: read_ahead.Reading | None) -> Steps[read_ahead.Reading]:
+    """Send the queries of an earlier reading again, in one call."""
+    asked, reading = (
+        list({("ping", "", "{}"): None} | (like.asked if like else {})),
+        read_ahead.Reading(),
+    )
+    replies = yield from query(session, "many", params={"queries": asked})
+    reading.replies = dict(zip(asked, replies, strict=True))
+    return reading

@@ -9,6 +9,7 @@ from pydantic_core import from_json
 
 from pbqueue.engine import calls
 from pbqueue.engine.notifications import Notifications
+from pbqueue.engine.run_times import Rows
 from pbqueue.engine.schedules import StoredSchedule
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
@@ -125,6 +126,8 @@ class Exchange:
         *,
         check_leases: bool = True,
         room: int = TASKS_PER_CALL,
+        renews: bool = False,
+        run_times: Rows | None = None,
         corrections: list[Correction] | None = None,
     ) -> None:
         """With `corrections`, even none, it is a limited exchange: see shared_limits.sql."""
@@ -135,6 +138,8 @@ class Exchange:
             "acks": [ack._asdict() for ack in acks],
             "claims": [request._asdict() for request in requests],
             "room": room,
+            "renews": renews,
+            "run_times": run_times or [],
             "check_leases": [request.queue for request in requests if check_leases],
         }
         if corrections is not None:

@@ -62,8 +62,8 @@ class Page(NamedTuple):
         return {position for ranges in self.withdrawals for position in _positions(ranges)}
 
 
-def read(session: Session, task_id: str, position: int, *, for_replay: bool = False) -> Steps[Page]:
-    params = {"task": task_id, "position": position, "for_replay": for_replay}
+def read(session: Session, task_id: str, position: int) -> Steps[Page]:
+    params = {"task": task_id, "position": position}
     reply = yield from calls.query(session, "output", params=params)
     missing: list[Any] = [None, "ready", False, ""]
     queue, state, is_kept, reason = reply["task"] or missing

@@ -13,7 +13,7 @@ from pbqueue.model import options
 from pbqueue.wire.calls import Call, Refused
 from pbqueue.wire.ids import new_id, run_of
 from pbqueue.wire.server import dump
-from pbqueue.wire.session import Session
+from pbqueue.wire.session import Session, longest_pause
 from pbqueue.wire.steps import Steps
 
 Options = dict[str, Any]
@@ -21,6 +21,7 @@ Options = dict[str, Any]
 
 PLAIN_ROWS = 1000
 RICH_ROWS = 250
+LONE_PAUSE = 5  # seconds, since a web request may be waiting for it
 _PLAIN_OPTIONS = {"priority", "delay", "keep", "version"}
 """Those that push.sql takes too, if all of a call's tasks share them."""
 
@@ -136,6 +137,15 @@ class Chunk:
 
 def push(session: Session, queue: str, payload: str, given: Options) -> Steps[Stored]:
     """A lone push, which shares its call with others of the same moment."""
+    token = longest_pause.set(LONE_PAUSE)
+    try:
+        return (yield from _push(session, queue, payload, given))
+    finally:
+        with contextlib.suppress(ValueError):  # a coroutine that is collected has left its context
+            longest_pause.reset(token)
+
+
+def _push(session: Session, queue: str, payload: str, given: Options) -> Steps[Stored]:
     if "after" not in given:  # a bad parent would fail the others too
         with contextlib.suppress(RequestTooLarge):  # alone, it may fit
             sharing = session.local(GroupCommit)

@@ -9,6 +9,7 @@ from typing import Any
 from pbqueue.engine import calls, commands, limits
 from pbqueue.engine.calls import FOR_EVER
 from pbqueue.engine.commands import QUEUES_PER_UPKEEP
+from pbqueue.engine.disk import CannotWrite
 from pbqueue.model.values import ENDED, QueueInfo, Stats, Throughput, moment
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Pause, Steps
@@ -29,8 +30,18 @@ def names(session: Session) -> Steps[list[str]]:
 
 
 def stats(session: Session, queue: str) -> Steps[Stats]:
-    (info,) = yield from infos(session, [queue])
-    return _stats(info)
+    try:
+        return _stats((yield from infos(session, [queue]))[0])
+    except CannotWrite:
+        known = yield from as_stored(session)
+        return _stats(next((one for one in known if one.queue == queue), QueueInfo(queue)))
+
+
+def as_stored(session: Session) -> Steps[list[QueueInfo]]:
+    """The counts of the view queue_stats, which takes no write. They lack the settings."""
+    rows = yield from session.fetch_all(f"/api/collections/{calls.STATS}/records")
+    counts = [field.name for field in fields(Stats) if field.name != "queue"]
+    return [QueueInfo(row["id"], **{name: row[name] for name in counts}) for row in rows]
 
 
 def counted(session: Session, queues: list[str]) -> Steps[list[Stats]]:
@@ -154,3 +165,8 @@ def maintain(session: Session, progress: Progress | None = None) -> Steps[None]:
         yield from swept.notifications.send(session)
         count_step()
         after = after if swept.due_in <= -1 else swept.next
+        cascading = swept.notifications.upkeep_due
+        while cascading:  # what the deleted tasks have left
+            step = yield from commands.upkeep(session, [])
+            yield from step.notifications.send(session)
+            cascading = step.cascading

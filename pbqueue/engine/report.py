@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Required, TypedDict
 
 from pbqueue.engine import calls
 from pbqueue.engine.notifications import Notifications
+from pbqueue.engine.run_times import Rows
 from pbqueue.model.values import State
 from pbqueue.wire import records
 from pbqueue.wire.calls import Call
@@ -55,7 +56,11 @@ def fenced(task_id: str, claim: str, what: Outcome | Note) -> dict[str, Any]:
 
 
 def prepare(
-    notes: list[dict[str, Any]], outcomes: list[dict[str, Any]], *, in_batch: bool = False
+    notes: list[dict[str, Any]],
+    outcomes: list[dict[str, Any]],
+    *,
+    in_batch: bool = False,
+    run_times: Rows | None = None,
 ) -> Call:
     """`ended` is for the realtime event, which tells waiters which results to read."""
     ended = " ".join(
@@ -63,7 +68,12 @@ def prepare(
         for outcome in outcomes
         if outcome["state"] != "succeeded" or not outcome.get("drop")
     )
-    params = {"notes": notes, "outcomes": outcomes, "in_batch": in_batch}
+    params = {
+        "notes": notes,
+        "outcomes": outcomes,
+        "in_batch": in_batch,
+        "run_times": run_times or [],
+    }
     return calls.prepare("report", params=params, ended=ended)
 
 

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 from pbqueue.engine import calls
-from pbqueue.engine.tasks import PAGE, Listed
+from pbqueue.engine.tasks import PAGE, Listed, Picked
 from pbqueue.model import options
-from pbqueue.model.values import State
 from pbqueue.wire.server import dump
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
@@ -51,22 +50,23 @@ class Search:
         self,
         session: Session,
         queue: str,
-        states: Sequence[State],
+        states: Sequence[Picked],
         params: dict[str, Any],
         *,
         reasons: bool = False,
+        after: str = "",
     ) -> None:
         """The queue '' stands for all."""
         self._session = session
         self._queue = queue
         self._params = params | {"states": states, "reasons": reasons}
-        self._after = ""
+        self.after = after
         self._last: str | None = None
         self.clock = 0.0
 
     @property
     def is_over(self) -> bool:
-        return self._last is not None and self._after >= self._last
+        return self._last is not None and self.after >= self._last
 
     def next(self) -> Steps[list[Listed]]:
         """Empty at the end."""
@@ -77,8 +77,8 @@ class Search:
 
     def step(self) -> Steps[list[Listed]]:
         """One call."""
-        params = self._params | {"after": self._after, "last": self._last}
+        params = self._params | {"after": self.after, "last": self._last}
         reply = yield from calls.query(self._session, "search", self._queue, params)
         self.clock, self._last, until, rows = reply
-        self._after = rows[-1][0] if len(rows) == PAGE else until or self._last or ""
+        self.after = rows[-1][0] if len(rows) == PAGE else until or self._last or ""
         return [Listed(task_id, age or 0, reason) for task_id, age, reason in rows]

@@ -2,7 +2,7 @@
 
 import json
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pbqueue.engine import calls, commands
 from pbqueue.engine.calls import FOR_EVER
@@ -12,6 +12,8 @@ from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
 PAGE = 250
+Picked = State | Literal["retrying"]
+"""A state, or those of the scheduled tasks that wait for their next attempt."""
 EXPIRED = "It did not start before it expired."
 
 
@@ -32,14 +34,34 @@ def show(session: Session, ids: list[str], *, payloads: bool = False) -> Steps[l
 
 def show_some(session: Session, ids: list[str], *, payloads: bool) -> Steps[list[Shown | None]]:
     """The first of the tasks, as many as one call holds."""
-    params = {"ids": ids, "payloads": payloads}
-    reply = yield from calls.query(session, "show", params=params)
+    return _shown(session, "show", "", {"ids": ids, "payloads": payloads})
+
+
+def show_first(
+    session: Session, queue: str, state: State, most: int, *, payloads: bool = False
+) -> Steps[list[Shown]]:
+    """Up to a page of the first tasks in a state, as many as one call holds."""
+    verb, page = _page_query(state, reasons=False)
+    params = {"verb": verb, "params": page, "most": most, "payloads": payloads}
+    return [one for one in (yield from _shown(session, "show_first", queue, params)) if one]
+
+
+def _page_query(state: Picked, *, reasons: bool) -> tuple[str, dict[str, Any]]:
+    if state in ("ready", "running", "retrying"):
+        return f"{state}_page", {}
+    return "parked_page", {"state": state, "reasons": reasons}
+
+
+def _shown(
+    session: Session, verb: str, queue: str, params: dict[str, Any]
+) -> Steps[list[Shown | None]]:
+    reply = yield from calls.query(session, verb, queue, params)
     waiting = {
         row["queue"] for row in reply["tasks"] if row and row["state"] in ("blocked", "waiting")
     }
     if waiting and reply["cascading"]:  # what they wait for may have ended
         yield from commands.catch_up(session, sorted(waiting), counts_only=True)
-        reply = yield from calls.query(session, "show", params=params)
+        reply = yield from calls.query(session, verb, queue, params)
     now = moment(reply["clock"])
     return [
         row and Shown(_status(row, now), row["payload"], bool(row["durable"]))
@@ -87,7 +109,7 @@ def _status(row: dict[str, Any], now: datetime) -> Status:
         version=int(row["version"]),
         started=_date(started),
         ended=_date(row["run_ended"]),
-        tenant=row["tenant"],
+        tenant=row["tenant"] or None,
         cost=row["cost"],
         spawned_by=row["spawned_by"] or None,
         waits_for=tuple(
@@ -124,11 +146,11 @@ class Pages:
     """The tasks of a queue in one state, or in each state in turn, a page at a time."""
 
     def __init__(
-        self, session: Session, queue: str, state: State | None, *, reasons: bool = False
+        self, session: Session, queue: str, state: Picked | None, *, reasons: bool = False
     ) -> None:
         self._session = session
         self._queue = queue
-        self._states = [state] if state else list(STATES)
+        self._states: list[Picked] = [state] if state else list(STATES)
         self._reasons = reasons
         self._cursor: dict[str, Any] = {}
         self.clock = 0.0
@@ -137,13 +159,8 @@ class Pages:
     def next(self) -> Steps[list[Listed]]:
         """Empty at the end."""
         while self._states:
-            if (state := self._states[0]) in ("ready", "running"):
-                verb, params = f"{state}_page", self._cursor
-            else:
-                verb, params = (
-                    "parked_page",
-                    {"state": state, "reasons": self._reasons, **self._cursor},
-                )
+            verb, params = _page_query(self._states[0], reasons=self._reasons)
+            params |= self._cursor
             self.clock, rows = yield from calls.query(self._session, verb, self._queue, params)
             if len(rows) == PAGE:
                 self._cursor = rows[-1][-1]

@@ -8,8 +8,6 @@ from pbqueue.model.values import HeldTask, WorkerInfo, moment
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
-SILENT_FOR = 100  # seconds after which a worker, which polls more often, counts as gone
-
 
 class Registered(NamedTuple):
     rivals: dict[str, int]
@@ -39,8 +37,10 @@ def leave(session: Session, pattern: str, *, dead: bool) -> Steps[None]:
 def listed(session: Session) -> Steps[list[WorkerInfo]]:
     reply = yield from calls.query(session, "workers")
     held: dict[str, list[HeldTask]] = {}
-    for worker, task_id, queue, since, ends, progress, message in reply["locks"]:
-        task = HeldTask(task_id, queue, moment(since), moment(ends), progress, message)
+    for worker, task_id, queue, since, ends, progress, message, cancel in reply["locks"]:
+        task = HeldTask(
+            task_id, queue, moment(since), moment(ends), progress, message, bool(cancel)
+        )
         held.setdefault(worker, []).append(task)
     return [
         WorkerInfo(
@@ -48,8 +48,8 @@ def listed(session: Session) -> Steps[list[WorkerInfo]]:
             **info,
             started=moment(started),
             last_seen=moment(seen),
-            alive=reply["clock"] - seen < SILENT_FOR,
+            alive=bool(alive),
             held=tuple(held.get(worker, ())),
         )
-        for worker, started, seen, info in reply["workers"]
+        for worker, started, seen, alive, info in reply["workers"]
     ]

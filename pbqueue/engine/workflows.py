@@ -41,11 +41,11 @@ class History(NamedTuple):
 
 
 def load(session: Session, task_id: str, *, with_values: bool = True) -> Steps[History]:
-    found: list[Checkpoint] = []
+    verb, found = "steps" if with_values else "step_times", list[Checkpoint]()
     while True:
         after = found[-1].name if found else ""
-        params = {"task": task_id, "after": after, "with_values": with_values}
-        rows, has_more, has_output = yield from calls.query(session, "steps", params=params)
+        params = {"task": task_id, "after": after}
+        rows, has_more, has_output = yield from calls.query(session, verb, params=params)
         found += (Checkpoint(*row) for row in rows)
         if not has_more:
             return History(found, bool(has_output))
@@ -127,9 +127,9 @@ def signals(session: Session, task_id: str) -> Steps[list[Signal]]:
 
 
 def would_deadlock(
-    session: Session, task_id: str, queue: str, groups: list[str], keys: list[str]
+    session: Session, task_id: str, queue: str, groups: list[str], keys: list[str], after: list[str]
 ) -> Steps[bool]:
-    params = {"task": task_id, "groups": groups, "keys": keys}
+    params = {"task": task_id, "groups": groups, "keys": keys, "after": after}
     return bool((yield from calls.query(session, "would_deadlock", queue, params)))
 
 

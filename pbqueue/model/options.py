@@ -96,12 +96,12 @@ class Rate(NamedTuple):
     period: float
 
     @classmethod
-    def parse(cls, text: object) -> "Rate":
+    def parse(cls, text: object, what: str = "rate") -> "Rate":
         found = _RATE.fullmatch(text.lower()) if isinstance(text, str) else None
         spelled = found[3] if found else "?"
         unit = sum(size for word, size in _UNITS.items() if f"{word}s".startswith(spelled))
         if not found or not unit or not int(found[1]) or not float(found[2] or 1):
-            raise invalid("rate", text, 'like "100/m", "5/s", "1000/h" or "20/10s"')
+            raise invalid(what, text, 'like "100/m", "5/s", "1000/h" or "20/10s"')
         count, period = int(found[1]), float(found[2] or 1) * unit
         # The slack lets a worker that wakes late catch up. It comes out of the refill, as
         # does a margin for the time between a claim and its start.

@@ -203,6 +203,7 @@ class HeldTask:
     lease_ends: datetime
     progress: float
     message: str
+    cancel_requested: bool = False
 
 
 @dataclass(frozen=True)
@@ -238,6 +239,15 @@ class Throughput:
     started: int = 0
     waited: float = 0
     """The seconds that the started tasks had spent ready, summed."""
+
+
+@dataclass(frozen=True)
+class RunTimes:
+    """How many seconds a queue's jobs have taken, however they ended. Each is right within 10%."""
+
+    runs: int
+    median: float
+    p95: float
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A job that needs no server."""
 
-import json
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -78,13 +77,17 @@ class OfflineJob(Job[T]):
         """The payloads of each spawn, by its name."""
         self.real_cost: float | None = None
         """What it has told `spent`."""
-        self.output: list[Any] = []
-        """What it has emitted."""
 
     @property
     def steps(self) -> list[str]:
-        """The names of the steps, waits and spawns that are stored."""
-        return list(self._offline.stored)
+        """The names of the steps, waits and spawns that the handler has got through."""
+        return [name for name in self._offline.names if name in self._offline.stored]
+
+    @property
+    def output(self) -> list[Any]:
+        """What it has emitted, without the chunks of steps that raised."""
+        run = self._offline
+        return [chunk for place, chunk in enumerate(run.chunks) if place not in run.withdrawn]
 
     @property
     def outcome(self) -> str | None:
@@ -104,7 +107,7 @@ class OfflineJob(Job[T]):
         return Writes(lambda collection: new_id())
 
     def _sleep(self, name: str, until: object) -> Steps[None]:
-        return self._offline.sleep(name)
+        return self._offline.sleep(name, until)
 
     def _receive(self, name: str, kind: Any, timeout: object) -> Steps[Any]:
         return self._offline.receive(name, kind, timeout)
@@ -123,7 +126,7 @@ class OfflineJob(Job[T]):
         return done(self._offline.join(tasks, return_exceptions))
 
     def _emit(self, chunk: str) -> Steps[None]:
-        self.output.append(json.loads(chunk))
+        self._offline.emit(chunk)
         return done(None)
 
     def _parent_results(self) -> Steps[list[Any]]:

@@ -1,5 +1,6 @@
 """The durable methods of a job that needs no server."""
 
+import json
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,8 +15,9 @@ from pbqueue.wire.ids import new_id
 from pbqueue.wire.records import Writes
 from pbqueue.wire.steps import Steps, done
 from pbqueue.worker.claims import ClaimedTask
+from pbqueue.worker.workflow import waits
 from pbqueue.worker.workflow.children import Joinable, Spawnable
-from pbqueue.worker.workflow.run import Run
+from pbqueue.worker.workflow.run import Activity, Run
 
 _encode = codec_for(Any).encode
 
@@ -40,6 +42,8 @@ class OfflineRun(Run):
         self._signals = defaultdict(deque, {name: deque(some) for name, some in signals.items()})
         self._child_results = child_results
         self._results: dict[str, Any] = {}
+        self.chunks: list[Any] = []
+        self.withdrawn: set[int] = set()
         self.spawned: dict[str, list[Any]] = {}
 
     def _send(self, checkpoint: Checkpoint, writes: Writes | None) -> Steps[None]:
@@ -47,7 +51,17 @@ class OfflineRun(Run):
             self.task.writes.items += writes.items
         return done(None)
 
-    def sleep(self, name: str) -> Steps[None]:
+    def forget(self, step: Activity) -> None:
+        super().forget(step)
+        self.withdrawn.update(step.chunks)
+
+    def emit(self, chunk: str) -> None:
+        if step := self.step_at_work():
+            step.chunks.append(len(self.chunks))
+        self.chunks.append(json.loads(chunk))
+
+    def sleep(self, name: str, until: object) -> Steps[None]:
+        waits.end_of_sleep(self, until)
         yield from self.open(name, "sleep")
         self.note_progress(Checkpoint(name, "sleep", None, self.clock, self.clock))
 

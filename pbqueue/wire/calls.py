@@ -86,7 +86,8 @@ class Call:
             )
         return Refused(
             f"PocketBase refused a write to {self.collection}: {response.explain()} "
-            "Its log has the cause, and `pbqueue doctor` checks for the usual ones."
+            "Its log has the cause, such as a disk that is nearly full, and `pbqueue doctor` "
+            "checks for the usual ones."
         )
 
 

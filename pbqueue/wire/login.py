@@ -40,6 +40,11 @@ class Login:
         settings = self._server.settings
         return replace(settings, token=self.token or settings.token, borrow_token=None)
 
+    def ensure(self) -> Steps[None]:
+        """Log in, unless that has been done."""
+        if not self.token:
+            yield from self._replace_token("", TIMEOUT)
+
     def send(self, request: Request) -> Steps[Response]:
         """Send a request as this login, with a new token if the old one has died."""
         timeout = min(request.timeout, TIMEOUT)
@@ -76,7 +81,9 @@ class Login:
     def _refresh(self, token: str, timeout: float) -> Steps[Response]:
         collection = _claims(token).get("collectionId") or self._server.settings.auth_collection
         path = f"/api/collections/{segment(str(collection))}/auth-refresh"
-        return self._server.send(self._server.request("POST", path, timeout), token)
+        return self._server.send(
+            self._server.request("POST", path, timeout)._replace(is_paced=True), token
+        )
 
     def _replace_token(self, old: str, timeout: float, *, dead: bool = False) -> Steps[None]:
         """Of all the callers who find the token stale, one gets the next."""
@@ -98,7 +105,7 @@ class Login:
             path = f"/api/collections/{segment(settings.auth_collection)}/auth-with-password"
             # A first login may wait for PocketBase to mail an alert, and has no lease to lose.
             request = self._server.request("POST", path, timeout if self.token else TIMEOUT, login)
-            response = yield from self._server.send(request)
+            response = yield from self._server.send(request._replace(is_paced=True))
             if response.status == 200:
                 return self._accept(response)
         raise (yield from self._why_not(response))

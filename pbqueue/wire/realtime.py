@@ -16,7 +16,7 @@ from urllib.parse import quote
 
 import httpx
 
-from pbqueue.errors import PBQueueError
+from pbqueue.errors import PBQueueError, RateLimited
 from pbqueue.wire import drivers, http
 from pbqueue.wire.process import start_thread
 from pbqueue.wire.server import dump
@@ -38,7 +38,7 @@ class Stream:
     """No method waits for the network."""
 
     def __init__(self, session: Session) -> None:
-        self._session = session.impatient(SUBSCRIBE_TIMEOUT)
+        self._session = session.impatient(SUBSCRIBE_TIMEOUT, is_paced=True)
         self._lock = threading.RLock()
         self._wanted: dict[Subscriber, dict[str, str]] = {}
         self._reader: _Reader | None = None
@@ -146,6 +146,8 @@ class _Reader:
             start = time.monotonic()
             try:
                 self._read()
+            except RateLimited as limit:
+                self._stopped.wait(limit.retry_after)
             except httpx.ConnectError:
                 opened = False
             except (httpx.HTTPError, PBQueueError, ValueError, KeyError):
@@ -156,9 +158,12 @@ class _Reader:
             wait = 0.05 if time.monotonic() - start > 5 else min(longest, wait * 2 + 0.05)
 
     def _read(self) -> None:
-        request = self._session.server.request("GET", "/api/realtime", SILENCE)
+        server = self._session.server
+        server.admit(is_paced=True)
+        request = server.request("GET", "/api/realtime", SILENCE)
         with httpx.HTTPTransport(**http.transport_options(request.url)) as transport:
             response = transport.handle_request(http.for_httpx(request))
+            server.check_for_limit(response.status_code, response.headers)
             self._socket = response.extensions["network_stream"].get_extra_info("socket")
             if self._stopped.is_set():
                 return

@@ -3,11 +3,15 @@
 import functools
 import json
 import re
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
 from urllib.parse import quote
 
 import httpx
 
-from pbqueue.errors import RequestTooLarge, ServerUnavailable
+from pbqueue.errors import RateLimited, RequestTooLarge, ServerUnavailable
+from pbqueue.wire.budget import Budget, budget_for
 from pbqueue.wire.settings import Settings
 from pbqueue.wire.steps import Request, Response, Steps
 
@@ -17,14 +21,9 @@ HEADERS = {"User-Agent": "pbqueue", "Content-Type": "application/json"}
 
 _RECORD = re.compile(rb'\A\{(?:\}|.*?"(?:id|expand|verb|items)":)', re.DOTALL)
 """A record or a list of them, with whichever fields were asked for."""
+LONGEST_RETRY_AFTER = 3600
 
 dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
-
-
-class Throttled(ServerUnavailable):
-    def __init__(self, message: str, wait: float = 1) -> None:
-        super().__init__(message)
-        self.wait = wait
 
 
 class ProxyAnswered(ServerUnavailable):
@@ -41,10 +40,43 @@ class Server:
         self._given = settings
         self._url = functools.lru_cache(64)(lambda path: httpx.URL(self.settings.url + path))
         self.has_answered = False
+        self._closed_until = 0.0
 
     @functools.cached_property
     def settings(self) -> Settings:
         return self._given.complete()
+
+    @functools.cached_property
+    def budget(self) -> Budget | None:
+        settings = self.settings
+        return budget_for(settings.url, settings.budget) if settings.budget else None
+
+    def admit(self, *, is_paced: bool) -> None:
+        """Count a request that is about to be sent, or raise if none may be."""
+        now, url = time.monotonic(), self.settings.url
+        if now < self._closed_until:
+            wait = self._closed_until - now
+            raise RateLimited(f"{url} has asked for no requests for another {wait:.0f} s.", wait)
+        if budget := self.budget:
+            if (wait := budget.room_at(now, may_use_reserve=is_paced) - now) > 0:
+                used = (
+                    f"The budget of {self.settings.budget} for {url} is used up for {wait:.0f} s."
+                )
+                raise RateLimited(f"{used} Send less, as with push_many, or raise it.", wait)
+            budget.spend(now, is_paced=is_paced)
+
+    def check_for_limit(self, status: int, headers: Mapping[str, str]) -> None:
+        """After a Retry-After, no request is sent until its time."""
+        asked = _retry_after(headers) if status in (429, 503) else None
+        if asked is not None:
+            self._closed_until = time.monotonic() + asked
+        if status == 429 or asked is not None:
+            self.has_answered = True
+            raise RateLimited(
+                f"{self.settings.url} is limiting requests ({status}). Raise its rate limits, "
+                "or set POCKETBASE_BUDGET to stay within them.",
+                asked or 1,
+            )
 
     def request(self, method: str, path: str, timeout: float, body: bytes | None = None) -> Request:
         """A request without the login."""
@@ -54,14 +86,9 @@ class Server:
         """Send it once. An answer that means an outage raises."""
         if token:
             request = request._replace(headers={**request.headers, "Authorization": token})
+        self.admit(is_paced=request.is_paced)
         response: Response = yield request
-        if response.status == 429:
-            self.has_answered = True
-            after = response.headers.get("retry-after", "")
-            raise Throttled(
-                f"{self.settings.url} is limiting requests (429). Raise its rate limits.",
-                max(0.1, int(after)) if after.isdecimal() else 1,
-            )
+        self.check_for_limit(response.status, response.headers)
         if response.status in (408, 500) or response.status >= 502:
             raise ServerUnavailable(f"{self.settings.url} answered {response.explain()}.")
         if response.status == 413:
@@ -72,6 +99,20 @@ class Server:
                 f"{self.settings.url}. Check the proxy before it."
             )
         return response
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """The header has seconds, or a date on the server's clock."""
+    text = headers.get("retry-after", "").strip()
+    try:
+        if re.fullmatch(r"[\d.]+", text):
+            return min(max(0.1, float(text)), LONGEST_RETRY_AFTER)
+        now = (
+            parsedate_to_datetime(headers["date"]).timestamp() if "date" in headers else time.time()
+        )
+        return min(max(0.1, parsedate_to_datetime(text).timestamp() - now), LONGEST_RETRY_AFTER)
+    except ValueError:
+        return None
 
 
 def _is_pocketbases(request: Request, response: Response) -> bool:

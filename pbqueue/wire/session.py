@@ -1,16 +1,17 @@
 """Requests to one server, with the login kept fresh and outages waited out."""
 
 import copy
+import math
 import random
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from pbqueue.errors import ServerError, ServerUnavailable
+from pbqueue.errors import RateLimited, ServerError, ServerUnavailable
 from pbqueue.wire.login import Login
 from pbqueue.wire.process import PerProcess
-from pbqueue.wire.server import TIMEOUT, Server, Throttled, dump
+from pbqueue.wire.server import TIMEOUT, Server, dump
 from pbqueue.wire.settings import Settings
 from pbqueue.wire.steps import Pause, Response, Steps
 
@@ -35,6 +36,9 @@ class Caller(Protocol):
 on_behalf_of: ContextVar[Caller | None] = ContextVar("pbqueue_job", default=None)
 """While a handler runs, its job."""
 
+longest_pause: ContextVar[float] = ContextVar("pbqueue_pause", default=math.inf)
+"""A call that a rate limit would hold up for longer than this raises at once."""
+
 
 class Session:
     def __init__(self, settings: Settings, retry_for: float) -> None:
@@ -42,6 +46,9 @@ class Session:
         self.login = Login(self.server)
         self.retry_for = retry_for
         self._timeout = TIMEOUT
+        self._is_paced = False
+        self.was_told_to_wait = False
+        """Whether the user has set `retry_for`, which then overrules `longest_pause`."""
         self._original = self
         self._locals = PerProcess(dict[object, Any])
 
@@ -58,10 +65,10 @@ class Session:
         vars(twin).update(vars(self))
         return twin
 
-    def impatient(self, timeout: float = TIMEOUT) -> "Session":
+    def impatient(self, timeout: float = TIMEOUT, *, is_paced: bool = False) -> "Session":
         """The same session for a caller who deals with outages itself: each raises at once."""
         twin = copy.copy(self)
-        twin.retry_for, twin._timeout = 0, timeout
+        twin.retry_for, twin._timeout, twin._is_paced = 0, timeout, is_paced or self._is_paced
         return twin
 
     def local(self, kind: Callable[["Session"], T]) -> T:
@@ -84,6 +91,8 @@ class Session:
     ) -> Steps[Response]:
         """Send a request that is safe to repeat."""
         request = self.server.request(method, path, timeout or self._timeout)
+        if self._is_paced:
+            request = request._replace(is_paced=True)
         if isinstance(body, Encoded):
             headers = request.headers | {"Content-Type": body.content_type}
             request = request._replace(headers=headers, body=body.content)
@@ -96,8 +105,10 @@ class Session:
                 response = yield from self.login.send(request)
             except ServerUnavailable as error:
                 backoff = min(2, 0.05 * 2 ** min(tries, 10)) * random.uniform(0.5, 1)
-                wait = error.wait if isinstance(error, Throttled) else backoff
-                if time.monotonic() + wait > start + self._patience() and not self.waits_on():
+                wait = error.retry_after if isinstance(error, RateLimited) else backoff
+                is_too_long = wait > longest_pause.get() and not self.was_told_to_wait
+                is_too_long |= time.monotonic() + wait > start + self._patience()
+                if is_too_long and not self.waits_on():
                     raise
                 tries += 1
                 yield Pause(wait)

@@ -9,6 +9,7 @@ from pathlib import Path
 import httpx
 
 from pbqueue.errors import SettingsError
+from pbqueue.wire import budget
 
 SUPERUSERS = "_superusers"
 UNDER_TEST = "PBQUEUE_UNDER_TEST"
@@ -24,14 +25,19 @@ class Settings:
     password: str = field(default="", repr=False)
     token: str = field(default="", repr=False)
     auth_collection: str = ""
+    budget: str = ""
     borrow_token: Callable[[], str] | None = field(default=None, repr=False)
     """Asks the owner of the login, such as an SDK client, for its current token."""
 
     @classmethod
     def from_environment(cls) -> "Settings":
-        names = ("URL", "EMAIL", "PASSWORD", "TOKEN", "AUTH_COLLECTION")
-        url, email, password, token, auth = (os.getenv(f"POCKETBASE_{n}", "") for n in names)
-        return cls(url.strip(), email.strip(), password, token.strip(), auth.strip())
+        names = ("URL", "EMAIL", "PASSWORD", "TOKEN", "AUTH_COLLECTION", "BUDGET")
+        url, email, password, token, auth, budget = (
+            os.getenv(f"POCKETBASE_{n}", "") for n in names
+        )
+        return cls(
+            url.strip(), email.strip(), password, token.strip(), auth.strip(), budget.strip()
+        )
 
     @property
     def has_login(self) -> bool:
@@ -41,7 +47,12 @@ class Settings:
         """Fill the gaps from `other`. A login is taken whole, never mixed."""
         login = self if self.has_login else other
         auth = self.auth_collection or login.auth_collection
-        return replace(login, url=self.url or other.url, auth_collection=auth)
+        return replace(
+            login,
+            url=self.url or other.url,
+            auth_collection=auth,
+            budget=self.budget or other.budget,
+        )
 
     def complete(self) -> "Settings":
         settings = self.over(Settings.from_environment())
@@ -78,6 +89,8 @@ class Settings:
                 f"No login for {self.url}. Set POCKETBASE_EMAIL and POCKETBASE_PASSWORD, "
                 "or POCKETBASE_TOKEN, or pass email= and password=, or token=."
             )
+        if self.budget:
+            budget.parse(self.budget)
         if not (self.token.isascii() and self.token.isprintable()):
             raise SettingsError("The token has characters that no token has. Copy it again.")
 

@@ -25,6 +25,8 @@ class Request(NamedTuple):
     timeout: float
     on_sent: Callable[[], object] | None = None
     """Called as the driver starts to wait, to overlap work with the server's."""
+    is_paced: bool = False
+    """Whether a worker has timed it by the budget. It may then use the budget's reserve."""
 
 
 class Response(NamedTuple):

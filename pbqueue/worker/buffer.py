@@ -146,7 +146,7 @@ class Buffer:
         return len(self.waiting) > self._low_water > 0
 
     def add_claim(self, claim: Claim) -> None:
-        self._claims[claim.id] = claim
+        self._claims[claim.id], claim.stop_by = claim, lambda: self.stop_by
         self.idle_since = math.inf
 
     def mark_empty(self, asked_at: float) -> None:

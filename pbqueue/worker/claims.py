@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 import contextvars
+import logging
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from pbqueue.engine import run_times
 from pbqueue.engine.claim import Ack, ClaimReply, Details
 from pbqueue.engine.report import Outcome
 from pbqueue.errors import JobTimeout, LeaseLost
@@ -24,6 +26,11 @@ T = TypeVar("T")
 NO_DETAILS = Details()
 RENEWALS_PER_LEASE = 4
 LOG_LINE = "Task %s of %s, attempt %d: %s"
+
+
+def renewal_gap(lease: float) -> float:
+    """A long lease has time enough to spare with fewer renewals."""
+    return max(lease / RENEWALS_PER_LEASE, lease / 2 - 5)
 
 
 class Claim:
@@ -47,11 +54,16 @@ class Claim:
         """Added to `time.monotonic()`, it gives the server's time."""
         self.charged_at: float | None = None
         """When a shared limit was charged for its tasks, on the server's clock."""
+        self.stop_by: Callable[[], float | None] = lambda: None
+        """When its consumer gives back what still runs, once it is stopping."""
         self.size = 0
         self.open: dict[str, ClaimedTask] = {}
         """Those with no outcome yet. Whoever pops one from here completes it."""
         self.succeeded: list[str] = []
         """The ids of the plain successes that no exchange has taken yet."""
+        self.run_times: list[float] = []
+        """Of the jobs that have ended since a call last took them."""
+        self.logs_successes = queue.is_logged(logging.DEBUG)
         self.locks = 0
         """How many have no outcome stored on the server."""
         self._rows = 0, 0
@@ -71,11 +83,20 @@ class Claim:
     def renewed(self, asked_at: float) -> None:
         """Counting from when we asked errs on the safe side of the server's clock."""
         self.good_until = asked_at + self.options.lease
-        self.renew_at = asked_at + self.options.lease / RENEWALS_PER_LEASE
+        self.renew_at = asked_at + renewal_gap(self.options.lease)
 
     def unlock(self, count: int) -> None:
         """Only the control thread calls this."""
         self.locks = max(0, self.locks - count)
+
+
+def take_run_times(claims: Iterable[Claim]) -> run_times.Rows:
+    by_queue: dict[str, list[float]] = {}
+    for claim in claims:
+        if some := claim.run_times[:]:
+            by_queue.setdefault(claim.queue.name, []).extend(some)
+            del claim.run_times[: len(some)]
+    return [row for queue, times in by_queue.items() for row in run_times.histogram(queue, times)]
 
 
 class Closing(Protocol):
@@ -103,6 +124,8 @@ class ClaimedTask:
     """As it was inside the middleware."""
     run: "Closing | None" = None
     """Once its handler has used a durable step."""
+    noted_at = -math.inf
+    """When its progress was last sent."""
     spent: float | None = None
     """What its job has said that it really cost."""
     progressed = False

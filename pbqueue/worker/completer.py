@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
-from pbqueue.engine import report
+from pbqueue.engine import report, run_times
 from pbqueue.engine.calls import CALL_BYTES, wire_size
 from pbqueue.engine.claim import TASKS_PER_CALL, Correction
 from pbqueue.engine.report import OUTCOMES_PER_CALL, Note, ReportReply
@@ -20,14 +20,14 @@ from pbqueue.wire.calls import Call, Refused
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps, Wait
 from pbqueue.worker import outcomes
-from pbqueue.worker.claims import Claim, ClaimedTask, Completion
+from pbqueue.worker.claims import Claim, ClaimedTask, Completion, take_run_times
 from pbqueue.worker.events import JobEvent
 from pbqueue.worker.mailbox import Mailbox
 from pbqueue.worker.outcomes import PLAIN_SUCCESS
-from pbqueue.worker.reconnector import Reconnector
+from pbqueue.worker.reconnector import Reconnector, Urgency
 from pbqueue.worker.write_back import commit
 
-PROGRESS_GAP = 0.1
+LONGEST_PROGRESS_GAP = 10
 NOTES_PER_CALL = 500
 SMALL_CALL = 8000  # bytes; a proxy that refuses so few is broken, which is an outage
 
@@ -43,6 +43,7 @@ class Completer:
         self,
         mailbox: Mailbox,
         reconnector: Reconnector,
+        progress_gap: float,
         on_stored: Callable[[list[Completion], ReportReply], None],
     ) -> None:
         self._mailbox = mailbox
@@ -55,7 +56,9 @@ class Completer:
         self._notes_lock = threading.RLock()
         self._notes: dict[ClaimedTask, Note] = {}
         self._once_noted: dict[ClaimedTask, list[Callable[[], object]]] = {}
-        self._notes_at = 0.0
+        self._progress_gap = progress_gap
+        self._notes_at = math.inf
+        self._noted_at = -math.inf
         self._report: _Report | None = None
         """The call that is not answered yet. It is repeated as it is."""
         self._call_bytes = CALL_BYTES
@@ -72,6 +75,10 @@ class Completer:
             return False
         if completion.outcome.get("unstarted"):
             self.correct_cost(task, 0)
+        elif task.started < math.inf:
+            task.claim.run_times.append(time.monotonic() - task.started)
+        if completion.outcome["state"] == "succeeded" and task.claim.logs_successes:
+            _log_success(task)
         self._outbox.append(completion)
         self._mailbox.wake()
         return True
@@ -87,6 +94,9 @@ class Completer:
         claim = task.claim
         if not claim.open.pop(task.id, None):
             return False
+        claim.run_times.append(time.monotonic() - task.started)
+        if claim.logs_successes:
+            _log_success(task)
         claim.succeeded.append(task.id)
         if claim not in self._acks:
             self._acks[claim] = None
@@ -116,22 +126,31 @@ class Completer:
     def _commit(self, completion: Completion) -> Steps[None]:
         """On the caller's thread, since files may take long to send."""
         task = completion.task
-        call = report.prepare([], [_fenced(completion)], in_batch=True)
+        took = run_times.histogram(task.queue.name, [time.monotonic() - task.started])
+        call = report.prepare([], [_fenced(completion)], in_batch=True, run_times=took)
         reply = yield from commit(task, call, task.writes)
+        if task.claim.logs_successes:
+            _log_success(task)
         if task.claim.open.pop(task.id, None):
             self._mailbox.post(partial(self._confirm, [completion], reply))
 
     def note(self, task: ClaimedTask, note: Note, then: Callable[[], object] | None = None) -> None:
         """A newer note replaces one that has not gone yet. With `then`, it goes at once."""
         with self._notes_lock:
-            first = not self._notes
             self._notes[task] = self._notes.get(task, Note()) | note
             if then:
                 self._once_noted.setdefault(task, []).append(then)
-            if urgent := "fallback" in note:
-                self._notes_at = 0
-        if first or urgent:
+            due_at = self._note_due_at(task)
+            is_sooner, self._notes_at = due_at < self._notes_at, min(due_at, self._notes_at)
+        if is_sooner:
             self._mailbox.wake()
+
+    def _note_due_at(self, task: ClaimedTask) -> float:
+        """The longer a job has run, the less often its progress is sent."""
+        if "fallback" in self._notes[task]:
+            return 0
+        gap = min(max(0, task.noted_at - task.started) / 5, LONGEST_PROGRESS_GAP)
+        return max(self._noted_at + self._progress_gap, task.noted_at + gap)
 
     # The control thread: plain successes and costs, which ride with the next exchange.
 
@@ -159,10 +178,14 @@ class Completer:
         """Whether outcomes are piling up. No more is claimed meanwhile."""
         return self._left_over or self._report is not None
 
+    @property
+    def urgency(self) -> Urgency:
+        return "outcome" if self._report or self._outbox or not self._notes_at else "routine"
+
     def due_at(self, now: float) -> float:
         if self._report or self._outbox:
             return 0
-        return self._notes_at if self._notes else math.inf
+        return self._notes_at
 
     def run(self, session: Session, now: float) -> Steps[None]:
         if not (sent := self._report or self._next_report(now)):
@@ -187,12 +210,26 @@ class Completer:
             size > self._call_bytes or len(batch) == OUTCOMES_PER_CALL
         )
         with self._notes_lock:
-            taken = {task: self._notes.pop(task) for task in list(self._notes)[:NOTES_PER_CALL]}
-            self._notes_at = now if self._notes else now + PROGRESS_GAP
+            taken = self._take_notes(now)
         # Of a job that has ended, only the owner or a failure's status can still show a note.
         notes = {task: note for task, note in taken.items() if task.is_open or task.details.owner}
         self._noted({task: note for task, note in taken.items() if task not in notes})
         return _prepared(batch, notes) if batch or notes else None
+
+    def _take_notes(self, now: float) -> dict[ClaimedTask, Note]:
+        """Those that are soon due go too, so that many jobs share their reports."""
+        self._noted_at = -math.inf
+        due = [
+            task
+            for task in self._notes
+            if not task.is_open or self._note_due_at(task) - now <= (now - task.noted_at) / 2
+        ]
+        taken = {task: self._notes.pop(task) for task in due[:NOTES_PER_CALL]}
+        for task in taken:
+            task.noted_at = now
+        self._noted_at = -math.inf if len(due) > NOTES_PER_CALL else now
+        self._notes_at = min(map(self._note_due_at, self._notes), default=math.inf)
+        return taken
 
     def _noted(self, notes: dict[ClaimedTask, Note]) -> None:
         for task in notes:
@@ -240,6 +277,7 @@ class Completer:
             with self._notes_lock:
                 for task in sent.notes.keys() - half.keys():
                     self._notes[task] = sent.notes[task] | self._notes.get(task, Note())
+                self._notes_at = 0
         elif sent.notes:
             self._noted(sent.notes)
         elif len(sent.batch) > 1:
@@ -278,12 +316,19 @@ class Completer:
         self._left_over = False
         with self._notes_lock:
             self._notes.clear()
+            self._notes_at = math.inf
             self._once_noted.clear()
 
 
 def _prepared(batch: list[Completion], notes: dict[ClaimedTask, Note]) -> _Report:
     fenced_notes = [report.fenced(task.id, task.claim.id, note) for task, note in notes.items()]
-    return _Report(report.prepare(fenced_notes, list(map(_fenced, batch))), batch, notes)
+    took = take_run_times(completion.task.claim for completion in batch)
+    call = report.prepare(fenced_notes, list(map(_fenced, batch)), run_times=took)
+    return _Report(call, batch, notes)
+
+
+def _log_success(task: ClaimedTask) -> None:
+    task.log(logging.DEBUG, f"succeeded in {time.monotonic() - task.started:.3f} s")
 
 
 def _fenced(completion: Completion) -> dict[str, object]:

@@ -8,8 +8,10 @@ from functools import partial
 from typing import Any
 
 from pbqueue.engine.schedules import Declared
+from pbqueue.errors import PBQueueError
 from pbqueue.model.codec import Codec
 from pbqueue.model.text import users_frames
+from pbqueue.wire.budget import pool_size
 from pbqueue.wire.session import Session
 from pbqueue.worker.events import Listeners, default_logger
 
@@ -44,6 +46,14 @@ class QueueConfig:
                 logger.log(level, line, *args, exc_info=trace, extra={"queue": self.name} | fields)
             except KeyError:  # a record factory has taken one of the fields' names
                 logger.log(level, line, *args, exc_info=trace)
+
+    def is_logged(self, level: int) -> bool:
+        """This takes none of logging's locks, and does not make the default logger."""
+        known = self.logger or logging.root.manager.loggerDict.get("pbqueue")
+        logger = (
+            known if isinstance(known, logging.Logger | logging.LoggerAdapter) else logging.root
+        )
+        return logger.getEffectiveLevel() <= level
 
     def log_later(
         self, level: int, line: str, *args: object, error: BaseException | None = None
@@ -87,8 +97,31 @@ class Intervals:
     """After an outage, for all workers to renew before any reaps."""
     stats: float = 1
     """The least time between two `stats` events."""
+    pace: float = 0
+    """Under a budget, about how long a routine call may have to wait."""
+
+    @property
+    def silence(self) -> float:
+        """For how long a worker may make no claim before it counts as gone."""
+        return max(100, 2 * self.poll + 10 + 5 * self.pace)
+
+    @property
+    def progress(self) -> float:
+        """The least time between two reports that only tell of progress."""
+        return max(0.1, 4 * self.pace)
+
+    def lease_for(self, lease: float) -> float:
+        """Renewals then take at most a tenth of the worker's part of a budget."""
+        return max(lease, min(40 * self.pace, 20 * self.pace + 10))
 
     @classmethod
     def of(cls, session: Session) -> "Intervals":
         """Those of a session's worker, unless `Session.set_local` has given it others."""
-        return cls()
+        budget, size = None, pool_size()
+        with contextlib.suppress(PBQueueError):  # faulty settings are told of by the first call
+            budget = session.server.budget
+        pace = budget.gap * size if budget else 0
+        poll = max(cls.poll * min(size, 2), 6 * pace)  # in a pool, any process's poll serves all
+        return cls(
+            poll=poll, sweep=max(cls.sweep, 60 * pace), stats=max(cls.stats, 4 * pace), pace=pace
+        )

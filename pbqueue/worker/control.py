@@ -12,6 +12,7 @@ import socket
 import time
 from collections.abc import Iterable
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -73,7 +74,7 @@ class ControlLoop:
             on_change=lambda error: mailbox.post(partial(self._on_outage, error)),
         )
         self._heartbeat = Heartbeat(reconnector, lambda error: mailbox.post(partial(_raise, error)))
-        self.completer = Completer(mailbox, reconnector, self._on_stored)
+        self.completer = Completer(mailbox, reconnector, intervals.progress, self._on_stored)
         self._fetcher = Fetcher(
             worker_id, intervals, self.completer, self._heartbeat, self._on_fetched
         )
@@ -109,6 +110,8 @@ class ControlLoop:
         def wake(buffer: Buffer) -> None:
             self._mailbox.post(partial(self._fetcher.activate, buffer))
 
+        if options.renews:
+            options = replace(options, lease=self.intervals.lease_for(options.lease))
         return Buffer(queue, options, capacity, self.completer, wake)
 
     def serve(self, buffer: Buffer, consumer: Consumer) -> None:
@@ -321,7 +324,7 @@ class ControlLoop:
 
     def _say_goodbye(self, now: float) -> None:
         """Nobody waits for these in an outage: polls and leases make up for them."""
-        session = self._session.impatient(self.intervals.flush)
+        session = self._session.impatient(self.intervals.flush, is_paced=True)
         if self.is_up:
             with contextlib.suppress(ServerUnavailable, ServerError):
                 if not self._fetcher.buffers and (

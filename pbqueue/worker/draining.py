@@ -29,7 +29,7 @@ def until_drained(runs: list[Run], deadline: float, *, fast_forward: bool) -> St
         if any(buffer.locks for buffer in buffers) or not all(one.done() for one in saving):
             gap = SHORTEST_GAP
         else:
-            gap = min(gap * 2, 1)
+            gap = min(gap * 2, max(1, *(one.executor.control.intervals.pace for one in runs)))
             with contextlib.suppress(ServerUnavailable):
                 # The queues are read in parts, between which a job of ours may have pushed.
                 began = time.monotonic()

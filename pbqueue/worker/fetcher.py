@@ -18,12 +18,13 @@ from pbqueue.engine.notifications import ALL_QUEUES
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 from pbqueue.worker.buffer import Buffer
-from pbqueue.worker.claims import Claim, ClaimedTask
+from pbqueue.worker.claims import Claim, ClaimedTask, take_run_times
 from pbqueue.worker.completer import Completer
 from pbqueue.worker.config import Intervals, QueueConfig
 from pbqueue.worker.heartbeat import Heartbeat, renew
 from pbqueue.worker.isolation import Isolation
 from pbqueue.worker.poller import GATHER, Poller
+from pbqueue.worker.reconnector import Urgency
 
 OVERLAP_FROM = 32  # this many new tasks start only once the next exchange is on its way
 LEASE_CHECK_GAP = 1.0  # under a backlog, since the check reads every lock
@@ -143,6 +144,8 @@ class Fetcher:
 
     def look(self, queue: str) -> None:
         """Ask about a queue now, even with no slot free."""
+        if queue == ALL_QUEUES:
+            self._poll_at = math.inf
         for served in self._named(queue):
             served.poller.look()
             self.activate(served.buffer)
@@ -167,14 +170,15 @@ class Fetcher:
     def tick(self, now: float) -> float:
         """Give back what is due, and plan each queue's next request. Returns when to tick again."""
         if now >= self._poll_at:
-            self._poll_at = math.inf
-            self.look(ALL_QUEUES)
+            self._poll(now)
         if now >= min(self._asleep.values(), default=math.inf):
             for buffer in [buffer for buffer, at in self._asleep.items() if now >= at]:
                 self.activate(buffer)
         tick_at = self._poll_at
         for buffer, served in self._active.items():
-            buffer.reserve_slots(now, self._round_trip, limited=served.poller.limited)
+            buffer.reserve_slots(
+                now, self._round_trip + self._intervals.pace, limited=served.poller.limited
+            )
             tick_at = min(tick_at, buffer.tick(now), served.consumer.tick(now))
         tick_at = min(tick_at, self._isolation.tick(now, self._active))
         for buffer, served in list(self._active.items()):
@@ -187,10 +191,25 @@ class Fetcher:
                 self._asleep[buffer] = served.request_at
         return min(tick_at, min(self._asleep.values(), default=math.inf))
 
+    def _poll(self, now: float) -> None:
+        """With every slot taken, renewals say that the worker lives, and each end asks again."""
+        if self._queues and all(
+            one.locks and one.options.renews and not one.demand()[0] for one in self._queues
+        ):
+            self._poll_at = now + self._intervals.poll
+        else:
+            self.look(ALL_QUEUES)
+
     def _demand(self, buffer: Buffer, now: float) -> tuple[int, int]:
         if self._completer.is_behind or now < self._isolation.claims_wait_until(buffer):
             return 0, 0
         return buffer.demand()
+
+    @property
+    def urgency(self) -> Urgency:
+        """Acknowledgements ride with the next claim, unless a queue waits for them to stop."""
+        is_stopping = any(buffer.stop_by is not None for buffer in self._active)
+        return "outcome" if self._in_flight or is_stopping else "routine"
 
     def due_at(self, now: float) -> float:
         if self._in_flight or self._completer.corrections:
@@ -245,6 +264,8 @@ class Fetcher:
             requests,
             check_leases=check,
             room=self._room,
+            run_times=take_run_times(acks),
+            renews=self._heartbeat.renews_all(),
             corrections=corrections if corrections or sharing else None,
         )
         return _InFlight(exchange, now, asked, acks, active)

@@ -1,7 +1,7 @@
 """Sending the output that running jobs have emitted, a moment after they have."""
 
 import math
-from typing import Protocol
+from typing import Final, Protocol
 
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
@@ -19,6 +19,8 @@ class Unsent(Protocol):
 
 
 class Flusher:
+    urgency: Final = "routine"
+
     def __init__(self, mailbox: Mailbox) -> None:
         self._mailbox = mailbox
         self._waiting: dict[Unsent, None] = {}

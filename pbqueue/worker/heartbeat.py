@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from typing import Final
 
 from pbqueue.engine import report
 from pbqueue.errors import LeaseLost, TaskCancelled
@@ -34,6 +35,8 @@ def touch(task: ClaimedTask) -> Steps[None]:
 
 
 class Heartbeat:
+    urgency: Final = "renewal"
+
     def __init__(self, reconnector: Reconnector, on_error: Callable[[BaseException], None]) -> None:
         self._reconnector = reconnector
         self._on_error = on_error
@@ -41,12 +44,13 @@ class Heartbeat:
         self._claims: list[Claim] = []
         self._prune_at = 0
         self._alarm = math.inf
-        self._at_once = False
+        self._at_once = self._has_reserved = False
         self._thread: threading.Thread | None = None
 
     def add(self, claim: Claim) -> None:
         with self._changed:
             self._claims.append(claim)
+            self._has_reserved |= not claim.options.renews
             if len(self._claims) > self._prune_at:
                 self._prune(claim.arrived)
             if claim.options.renews and claim.renew_at < self._alarm:
@@ -69,6 +73,10 @@ class Heartbeat:
         with self._changed:
             self._prune(now)
             return bool(self._claims)
+
+    def renews_all(self) -> bool:
+        """Whether it has never held a job that was reserved, whose lease may run out."""
+        return not self._has_reserved
 
     def stop(self) -> None:
         with self._changed:

@@ -73,7 +73,7 @@ class Job(DurableJob, Generic[T]):
 
     @property
     def tenant(self) -> str | None:
-        return self._claimed.details.tenant
+        return self._claimed.details.tenant or None
 
     @property
     def cost(self) -> float:
@@ -252,7 +252,7 @@ class Job(DurableJob, Generic[T]):
         if not self._claimed.is_parked:
             self._refuse_if_settled()
         claimed = self._claimed
-        holder = (claimed.run and self._run.current_step()) or claimed
+        holder = (claimed.run and self._run.step_at_work()) or claimed
         holder.writes = holder.writes or self._new_writes()
         return holder.writes
 

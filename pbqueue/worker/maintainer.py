@@ -4,6 +4,7 @@ import math
 import os
 import socket
 from collections.abc import Callable, Hashable
+from typing import Final
 
 from pbqueue.engine import commands, workers
 from pbqueue.engine.commands import QUEUES_PER_UPKEEP
@@ -19,6 +20,8 @@ RIVALS_GAP = 10.0
 
 
 class Maintainer:
+    urgency: Final = "routine"
+
     def __init__(
         self,
         worker_id: str,
@@ -98,10 +101,17 @@ class Maintainer:
         self._may_run_at = now + LEAST_GAP
 
     def _register(self, session: Session, now: float) -> Steps[None]:
+        yield from session.login.ensure()
         served = self._served.values()
         queues = {queue.name: concurrency for queue, concurrency in served}
-        info = {"host": socket.gethostname(), "pid": os.getpid(), "queues": queues}
+        info: dict[str, object] = {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "queues": queues,
+        }
         info["versions"] = {queue.name: queue.version for queue, _ in served if queue.version}
+        info |= {"silence": self._intervals.silence, "pace": self._intervals.pace}
+        info["is_limited"] = not session.login.is_superuser
         ttls = {queue.name: queue.failed_ttl for queue, _ in served}
         registered = yield from workers.register(session, self._worker_id, info, ttls)
         self._registered, self._registered_at = queues, now

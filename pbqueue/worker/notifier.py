@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable
+from typing import Final
 
 from pbqueue.engine import notifications, queues
 from pbqueue.wire.session import Session
@@ -14,6 +15,8 @@ STATUSES_PER_STEP = 20
 
 
 class Notifier:
+    urgency: Final = "routine"
+
     def __init__(self, stats_gap: float) -> None:
         self._stats_gap = stats_gap
         self._to_wake: set[str] = set()

@@ -74,6 +74,11 @@ def given_back(task: ClaimedTask) -> Outcome:
     return Outcome(state="ready", started=started, unstarted=not started)
 
 
+def given_back_between_steps(task: ClaimedTask) -> Outcome:
+    """It ends the run as a wait does, but waits for nothing."""
+    return given_back(task) | {"parked_on": "", "attempts": 0, "stalls": 0}
+
+
 def postponed(delay: float) -> Outcome:
     return Outcome(state="scheduled", wait=delay, unstarted=True)
 

@@ -1,21 +1,30 @@
-"""Making a worker's calls through outages: when to try again, and for how long to wait."""
+"""When a worker may make each call: through outages, and within a budget."""
 
+import contextlib
+import functools
+import math
 import random
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
-from pbqueue.errors import ServerError, ServerUnavailable
+from pbqueue.errors import PBQueueError, RateLimited, ServerError, ServerUnavailable
+from pbqueue.wire.budget import Budget
 from pbqueue.wire.drivers import run
-from pbqueue.wire.server import TIMEOUT, Throttled
+from pbqueue.wire.server import TIMEOUT
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 from pbqueue.worker.claims import RENEWALS_PER_LEASE
 
+Urgency = Literal["renewal", "outcome", "routine"]
+
 
 class Role(Protocol):
     """A part of the worker that makes calls. If one fails, the role is still due."""
+
+    @property
+    def urgency(self) -> Urgency: ...
 
     def due_at(self, now: float) -> float: ...
 
@@ -48,6 +57,8 @@ class Reconnector:
         self._throttled_until = self._calm_at = 0.0
         self._usual_timeout = TIMEOUT / RENEWALS_PER_LEASE
         self._timeouts: dict[Role, int] = {}
+        self._turns: list[Role] = []
+        """The roles that have called, the latest last."""
 
     @property
     def is_up(self) -> bool:
@@ -62,19 +73,37 @@ class Reconnector:
         self._usual_timeout = min(self._usual_timeout, max(1, lease / RENEWALS_PER_LEASE))
 
     def due_at(self, role: Role, now: float) -> float:
-        due_at = role.due_at(now)
+        return self._after_troubles(role, self._within_budget(role, role.due_at(now), now), now)
+
+    def _within_budget(self, role: Role, due_at: float, now: float) -> float:
+        """Of the routine calls, that of the role which has waited longest gets the next token."""
+        if due_at == math.inf or role.urgency == "renewal" or not (budget := self.budget):
+            return due_at
+        turn = (self._turns.index(role) + 1) / 10 if role in self._turns else 0
+        return max(due_at, budget.paced_at(now, is_urgent=role.urgency == "outcome", turn=turn))
+
+    @functools.cached_property
+    def budget(self) -> Budget | None:
+        """Faulty settings are told of by the first call."""
+        with contextlib.suppress(PBQueueError):
+            return self._session.server.budget
+        return None
+
+    def _after_troubles(self, role: Role, due_at: float, now: float) -> float:
         if trouble := self._failing.get(role):
-            if due_at <= now:
-                return max(trouble.retry_at, self._throttled_until)
+            if role.due_at(now) <= now:
+                return max(due_at, trouble.retry_at, self._throttled_until)
             self._recover(role, now)  # its work has fallen away
         return max(due_at, self._throttled_until)
 
     def attempt(self, role: Role, now: float) -> None:
         """A slow link must get through, so patience doubles with each time-out."""
+        if role.urgency != "renewal":
+            self._turns = [*(other for other in self._turns if other is not role), role]
         timeouts = self._timeouts.get(role, 0)
         timeout = min(self._usual_timeout * 2**timeouts, 4 * TIMEOUT)
         try:
-            run(role.run(self._session.impatient(timeout), now))
+            run(role.run(self._session.impatient(timeout, is_paced=True), now))
         except (ServerUnavailable, ServerError) as error:
             ended = time.monotonic()
             self._timeouts[role] = min(7, timeouts + (ended - now >= timeout))
@@ -93,8 +122,8 @@ class Reconnector:
             failures = self._failing.get(role, _Trouble(0, 0)).failures + 1
             wait = min(longest, 0.02 * 2 ** min(failures, 10)) * random.uniform(0.7, 1)
             self._failing[role] = _Trouble(failures, now + wait)
-            if isinstance(error, Throttled):
-                self._throttled_until = now + error.wait
+            if isinstance(error, RateLimited):
+                self._throttled_until = now + error.retry_after
             if began:
                 self._on_change(error)
 

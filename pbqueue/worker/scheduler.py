@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, Final
 
 from pbqueue.engine import schedules
 from pbqueue.engine.notifications import Notifications
@@ -20,6 +20,8 @@ CLOCK_JUMP = 2.0
 
 class Scheduler:
     """It keeps the server's time, and each queue's next schedules as last listed."""
+
+    urgency: Final = "routine"
 
     def __init__(
         self,

@@ -4,7 +4,17 @@ import argparse
 import logging
 import sys
 
-from benchmark import backlogs, features, latency, released, sharing, versus, wide, workflows
+from benchmark import (
+    backlogs,
+    features,
+    latency,
+    rationed,
+    released,
+    sharing,
+    versus,
+    wide,
+    workflows,
+)
 
 SUITES = {
     "versus": versus.run,
@@ -16,7 +26,7 @@ SUITES = {
     "backlogs": backlogs.run,
     "wide": wide.run,
     "huge": backlogs.huge,
-    "idle": latency.idle,
+    "requests": rationed.run,
 }
 QUICK = ["versus", "latency", "sharing"]
 
@@ -24,7 +34,7 @@ parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
 parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; default: {' '.join(QUICK)}")
 parser.add_argument("--runs", type=int, default=3, help="take the median of this many (default: 3)")
 parser.add_argument("--backlog", type=int, default=1_000_000, help="tasks in a large backlog")
-parser.add_argument("--minutes", type=float, default=20, help="for which `idle` counts requests")
+parser.add_argument("--minutes", type=float, default=20, help="for which `requests` counts")
 parser.add_argument(
     "--chart", metavar="SVG", help="draw the drain rates of `versus` into this file"
 )

@@ -7,13 +7,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmark.figures import clock, figure, interleaved, medians, percentile
+from benchmark.figures import clock, figure, interleaved, medians
 from benchmark.peers import payload
 from benchmark.peers.pbqueue import Email
 from benchmark.stage import Stage
-from benchmark.worker import WARM_UP
 from pbqueue import Queue
-from support import Programs, Proxy, until
+from support import Programs, until
 
 APP = """
 import os, time
@@ -103,22 +102,3 @@ def recovery(*arguments, workers=1):
         killed = clock()
         _, again = until(lambda: programs.lines("starts")[1:])[0].split()
         return {"restart": float(again) - killed}
-
-
-def idle(options):
-    with Stage() as stage, Proxy(stage.server) as proxy, stage.worker(20, proxy.url) as worker:
-        stage.queue.push(Email(**payload(WARM_UP)))
-        worker.wait_until_warm()
-        time.sleep(2)
-        before = proxy.count()
-        time.sleep(options.minutes * 60)
-        hourly = (proxy.count() - before) * 60 / options.minutes
-        figure(f"Requests an hour, over {options.minutes:g} idle minutes", hourly, most=150)
-        sent = []
-        for n in range(20):
-            sent.append(clock())
-            stage.queue.push(Email(**payload(n)))
-            time.sleep(0.1)
-        waits = [began - at for at, began in zip(sent, worker.stamps(), strict=True)]
-        figure("The first pickup after that, through the counting proxy", waits[0] * 1000, "ms")
-        figure("  the median of 20", percentile(waits, 0.5) * 1000, "ms")

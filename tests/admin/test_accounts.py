@@ -41,12 +41,13 @@ def assert_shut_out(server, api, token, names):
     queue.reserve(30).fail("no")
     job = queue.reserve(30)
     job.emit("secret")
-    queue.get(job.id).steps()
+    with pytest.raises(TimeoutError):
+        next(queue.get(job.id).stream(1, timeout=0))
     with Api(server, token) as stranger:
         for name in names:
             path = f"/collections/{name}/records"
             stored = api.records(name)
-            assert stored or name == "queue_checkpoints", "which stores no records"
+            assert stored or name in ("queue_checkpoints", "queue_limited_exchanges")
             one = f"{path}/{stored[0]['id'] if stored else 'none'}"
             listed = stranger.get(path)
             assert listed.status_code == 403 or listed.json()["items"] == [], name

@@ -20,7 +20,7 @@ from pbqueue import Fail, admin
         ("S3Error: gone", ["S3Error: gone\n\nTraceback 1", "S3Error: gone\n\nTraceback 2"]),
         ("unauthenticated and/or late", ["unauthenticated and/or late"]),
         (
-            "refused: {data: {},message: No access to * here,status: *}",
+            "refused: {data: {},message: No access to * here,status: 403}",
             [
                 f'refused: {{"data":{{}},"message":"No access to {n} here","status":403}}'
                 for n in (1, 22)

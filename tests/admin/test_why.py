@@ -27,12 +27,12 @@ def stuck(queue):
 def a_minute_later(connection):
     (info,), workers = connection.queues(), connection.workers()
     now = workers[0].last_seen + timedelta(minutes=1)
-    return run(diagnosis.explain(connection.session, info, workers, now))
+    return run(diagnosis.explain(connection.session, info, workers, [], now))
 
 
 def test_a_mistyped_name_is_answered_with_the_real_ones(connection, queue):
     queue.push(1)
-    assert admin.why(connection, "job") == "job has never had a task; the queues are jobs."
+    assert admin.why(connection, "job") == "job has never had a task. Did you mean jobs?"
     with pytest.raises(InvalidOption):
         admin.why(connection, "")
 

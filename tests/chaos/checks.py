@@ -8,7 +8,20 @@ from statistics import median
 from typing import NamedTuple
 
 from chaos.evidence import Run
-from chaos.plan import CHUNKS, GROUPS, MAX_RUNNING, PARENTS, RATE, RATE_PERIOD
+from chaos.plan import (
+    CHUNKS,
+    COSTS,
+    GROUPS,
+    KEYS,
+    MAX_RUNNING,
+    PARENTS,
+    RATE,
+    RATE_PERIOD,
+    SHARED_RATE,
+    SHARING_SLOTS,
+    TENANT_CAP,
+    TENANTS,
+)
 
 LEAST_SHARE = 0.95
 MOST_GROWTH = 10  # MiB
@@ -22,7 +35,7 @@ class Finding(NamedTuple):
 
 def examine(evidence):
     checks = (processes, none_lost, reruns, memory, max_running, rate, groups, parents, records)
-    checks += (steps, children, signals, output)
+    checks += (tenant_cap, shared_slots, shared_rate, debounce, steps, children, signals, output)
     return [Finding(check.__name__.replace("_", " "), *check(evidence)) for check in checks]
 
 
@@ -95,16 +108,61 @@ def memory(evidence):
     return summary, [f"it grew by {late - early:.1f} MiB"] if late - early > MOST_GROWTH else []
 
 
-def max_running(evidence):
-    runs = evidence.with_locks("narrow")
+def _at_once(runs, most):
     edges = sorted([(run.start, 1) for run in runs] + [(run.end, -1) for run in runs])
     levels = list(itertools.accumulate(step for _, step in edges))
     violations = [
-        f"{level} ran at {at}"
-        for (at, _), level in zip(edges, levels, strict=True)
-        if level > MAX_RUNNING
+        f"{level} ran at {at}" for (at, _), level in zip(edges, levels, strict=True) if level > most
     ]
-    return f"at most {max(levels, default=0)} at once, of {MAX_RUNNING}", violations
+    return max(levels, default=0), violations
+
+
+def max_running(evidence):
+    most, violations = _at_once(evidence.with_locks("narrow"), MAX_RUNNING)
+    return f"at most {most} at once, of {MAX_RUNNING}", violations
+
+
+def shared_slots(evidence):
+    runs = [run for name in SHARING_SLOTS for run in evidence.with_locks(name)]
+    most, violations = _at_once(runs, MAX_RUNNING)
+    return f"at most {most} at once in {len(SHARING_SLOTS)} queues, of {MAX_RUNNING}", violations
+
+
+def _each_apart(runs, parts, most):
+    found = [_at_once([r for r in runs if r.number % parts == n], most) for n in range(parts)]
+    return max(level for level, _ in found), [one for _, some in found for one in some]
+
+
+def tenant_cap(evidence):
+    most, violations = _each_apart(evidence.with_locks("tenants"), TENANTS, TENANT_CAP)
+    return f"at most {most} at once for each of {TENANTS} tenants, of {TENANT_CAP}", violations
+
+
+def debounce(evidence):
+    runs, pushes = evidence.side["debounced"], evidence.plan.debounced
+    _, violations = _each_apart(evidence.with_locks("debounced"), KEYS, 1)
+    ended = {run.number for run in runs if run.end < math.inf}
+    lost = set(range(pushes - KEYS, pushes)) - ended
+    violations += [f"the last payload, {number}, never ran" for number in lost]
+    return f"{pushes:,} pushes made {len(runs):,} runs of {KEYS} keys", violations
+
+
+def shared_rate(evidence):
+    began, lifted = evidence.facts["began"], evidence.facts["rate_lifted"]
+    claims = {
+        name: [run.claimed for run in evidence.side[name] if run.claimed < lifted] * cost
+        for name, cost in COSTS.items()
+    }
+    most = _busiest(itertools.chain(*claims.values()))
+    parts = [len(some) / ((lifted - began) * SHARED_RATE / RATE_PERIOD) for some in claims.values()]
+    violations = [f"a cost of {most} in one period"] if most > SHARED_RATE else []
+    if evidence.plan.limits and (sum(parts) < LEAST_SHARE or min(parts) < 0.4):
+        violations.append("too little of the rate was reached, or it was shared unevenly")
+    summary = (
+        f"a cost of at most {most} in {RATE_PERIOD} s, of {SHARED_RATE}; {sum(parts):.1%} reached: "
+        + ", ".join(f"{part:.1%} {name}" for name, part in zip(claims, parts, strict=True))
+    )
+    return summary, violations
 
 
 def _busiest(times):

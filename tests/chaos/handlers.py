@@ -6,7 +6,7 @@ import secrets
 import time
 
 from chaos.evidence import PLAIN_START
-from chaos.plan import CHUNKS, Plan
+from chaos.plan import CHUNKS, COSTS, SHARING_SLOTS, Plan
 from pbqueue import Queue, RecordEvent
 
 APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
@@ -39,6 +39,12 @@ side_handler("paced", 0)
 side_handler("grouped", 0.1)
 side_handler("parents", 0.05)
 side_handler("children", 0)
+side_handler("tenants", 0.15)
+side_handler("debounced", 0.2)
+for name in SHARING_SLOTS:
+    side_handler(name, 0.15)
+for name in COSTS:
+    side_handler(name, 0)
 
 
 @Queue("uploads").handler(concurrency=4, **OPTIONS)

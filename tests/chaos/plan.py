@@ -7,6 +7,12 @@ from pathlib import Path
 MAX_RUNNING = 3
 RATE, RATE_PERIOD = 250, 5
 GROUPS = 3
+TENANTS, TENANT_CAP = 4, 2
+SHARED_RATE = 500
+COSTS = {"cheap": 1, "costly": 7}
+"""Of the queues that share that rate."""
+SHARING_SLOTS = ("left", "right")
+KEYS = 3
 PARENTS = 2
 CHUNKS = 2
 
@@ -39,7 +45,19 @@ class Plan:
             "grouped": side * 4,
             "parents": side * PARENTS,
             "children": side,
+            "tenants": side * 8,
+            **dict.fromkeys(SHARING_SLOTS, side * 2),
+            **{name: int(self.shared_cost / 1.5 / cost) for name, cost in COSTS.items()},
         }
+
+    @property
+    def shared_cost(self):
+        """More than the shared rate lets by."""
+        return (self.seconds + 5) * SHARED_RATE / RATE_PERIOD
+
+    @property
+    def debounced(self):
+        return int(self.seconds * 4) * KEYS
 
     def save(self, folder):
         (folder / "plan.json").write_text(json.dumps(asdict(self)))

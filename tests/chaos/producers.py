@@ -7,7 +7,7 @@ import random
 import sys
 import time
 
-from chaos.plan import GROUPS, PARENTS, Plan
+from chaos.plan import GROUPS, KEYS, PARENTS, SHARING_SLOTS, TENANTS, Plan
 from pbqueue import Connection, Entry, Queue, Transaction
 
 RECORDS_PER_BATCH = 40
@@ -32,6 +32,11 @@ def push_side(share):
         Entry(number, group=str(number % GROUPS), priority=chance.randrange(3))
         for number in share(sizes["grouped"])
     )
+    queue("tenants").push_many(Entry(n, tenant=str(n % TENANTS)) for n in share(sizes["tenants"]))
+    for name in SHARING_SLOTS:
+        queue(name).push_many(share(sizes[name]))
+    for number in share(plan.debounced):
+        queue("debounced").push(number, key=str(number % KEYS), debounce=0.01)
     for child in share(sizes["children"]):
         numbers = range(child * PARENTS, (child + 1) * PARENTS)
         queue("children").push(child, after=queue("parents").push_many(numbers, keep=True))

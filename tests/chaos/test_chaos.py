@@ -29,6 +29,8 @@ def test_a_short_trial_keeps_every_guarantee_and_doctored_evidence_breaks_each(p
     side, nobody = evidence.side, 0
     side["narrow"] += [Run(-1 - n, nobody, 1, 2) for n in range(MAX_RUNNING + 1)]
     side["paced"] += [Run(-1 - n, nobody, 1, 2, 1) for n in range(RATE + 1)]
+    for name, copies in (("tenants", 3), ("left", 4), ("debounced", 2), ("costly", 72)):
+        side[name] += [Run(-12 * (n + 1), nobody, 1, 2, 1) for n in range(copies)]
     side["grouped"].insert(0, Run(80_000, nobody, 1, 2))
     side["children"].append(Run(0, nobody, 1, 2))
     side["parents"] = [run._replace(end=math.inf) for run in side["parents"]]

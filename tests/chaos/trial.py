@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 
 from chaos.faults import Faults
-from chaos.plan import MAX_RUNNING, RATE, RATE_PERIOD
-from pbqueue import LocalServer, Queue
+from chaos.plan import COSTS, MAX_RUNNING, RATE, RATE_PERIOD, SHARED_RATE, SHARING_SLOTS, TENANT_CAP
+from pbqueue import Limit, LocalServer, Queue
 from support import Api, Programs, Proxy, until
 
 TOKEN_SECONDS = 10  # the least that PocketBase allows
@@ -46,11 +46,15 @@ def run_trial(plan, folder):
         paced = Queue("paced", connection=connection)
         with sampling_memory(spared) as memory:
             paced.push_many(range(plan.sizes["paced"]))
+            for name, cost in COSTS.items():
+                Queue(name, connection=connection).push_many(range(plan.sizes[name]), cost=cost)
+            Limit("rate", connection=connection).resume()
             began = time.time()
             faults.deal_all()
             time.sleep(max(0, began + plan.seconds - time.time()))
             lifted = time.time()
             paced.configure(rate=None)
+            Limit("rate", connection=connection).configure(rate=None)
             await_the_end(connection, server, producers)
         ended = time.time()
         pool.terminate()
@@ -82,6 +86,13 @@ def set_stage(server, connection):
     Queue("uploads", connection=connection).bind("uploads")
     Queue("narrow", connection=connection).configure(max_running=MAX_RUNNING)
     Queue("paced", connection=connection).configure(rate=f"{RATE}/{RATE_PERIOD}s")
+    Queue("tenants", connection=connection).configure(tenant_max_running=TENANT_CAP)
+    Limit("slots", connection=connection).configure(max_running=MAX_RUNNING)
+    Limit("rate", connection=connection).configure(rate=f"{SHARED_RATE}/{RATE_PERIOD}s")
+    Limit("rate", connection=connection).pause()
+    for limit, names in (("slots", SHARING_SLOTS), ("rate", COSTS)):
+        for name in names:
+            Queue(name, connection=connection).configure(limit=limit)
 
 
 def is_awake(process):

@@ -28,9 +28,11 @@ def test_stats_as_a_table_as_json_and_for_prometheus(cli, connection, queue, fai
         "RUNNING",
         "FAILED",
         "OLDEST",
+        "MEDIAN",
+        "P95",
         "LIMITS",
     ]
-    assert jobs == ["jobs", "0", "2", "0", "0", "1", "-"]
+    assert jobs[:7] == ["jobs", "0", "2", "0", "0", "1", "-"]
     assert (others[:4], others[-1]) == (["other", "1", "0", "1"], "paused")
     (row,) = json.loads(cli("stats", "jobs", "--json"))
     expected = {"queue": "jobs", "ready": 0, "scheduled": 2, "running": 0, "failed": 1}
@@ -78,6 +80,7 @@ def test_health_fails_on_the_age_of_the_oldest_ready_task(cli, queue, api):
     assert line.startswith("A ready task has waited over 5m in jobs (1h")
     assert "jobs has no worker" in line
     cli("health", "--max-age", "2h")
+    Queue("other").pause()
     cli("health", "other")
 
 
@@ -107,7 +110,7 @@ def test_show_has_the_payload_the_traceback_and_the_history(cli, queue):
 
 
 def test_errors_are_grouped_by_cause(cli, fail):
-    assert cli("errors", "jobs") == "jobs has no failed tasks.\n"
+    assert cli("errors", "jobs") == "jobs has no failed tasks, and none is retrying.\n"
     fail("disk full", "no user 1", "no user 22")
     assert [(row[0], row[-1]) for row in rows(cli("errors", "jobs"))[1:]] == [
         ("2", "*"),

@@ -9,6 +9,7 @@ import uvicorn
 
 from pbqueue.dashboard import create_app, logins, recent
 from support import until
+from support.browser import chromium
 
 
 class Site(httpx.Client):
@@ -97,3 +98,23 @@ def fail():
         return [ref.id for ref in refs]
 
     return fail
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser, monkeypatch):
+    """Fails the test if a script raises or the security policy blocks anything."""
+    monkeypatch.setattr("pbqueue.dashboard.app.SHARED_FOR", 0)
+    complaints = []
+    with browser.new_context(timezone_id="Asia/Kolkata", locale="en-IN") as context:
+        page = context.new_page()
+        page.on("pageerror", complaints.append)
+        page.on("console", lambda said: "Failed to load" in said.text or complaints.append(said))
+        page.clock.install()
+        yield page
+    assert complaints == []

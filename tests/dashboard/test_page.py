@@ -1,57 +1,15 @@
 """The page in a real browser. Its timers are faked, so a refresh comes when a test asks."""
 
-import contextlib
 import time
 
-import pytest
 from fastapi import FastAPI
 from playwright.sync_api import expect
 
 from pbqueue import Queue, Retry
 from pbqueue.dashboard import create_app
-from support.browser import chromium
-
-expect.set_options(timeout=30_000)
+from support.pages import enter, refreshed, shows
 
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;\"'#?/%2F"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser, monkeypatch):
-    """Fails the test if a script raises or the security policy blocks anything."""
-    monkeypatch.setattr("pbqueue.dashboard.app.SHARED_FOR", 0)
-    complaints = []
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.on("pageerror", complaints.append)
-        page.on("console", lambda said: "Failed to load" in said.text or complaints.append(said))
-        page.clock.install()
-        yield page
-    assert complaints == []
-
-
-def enter(page, serve, app):
-    page.goto(app.login_link(serve(app).url))
-    expect(page.get_by_role("heading", name="Queues")).to_be_visible()
-
-
-def refreshed(page, expectation):
-    """Let the page's time pass until it has polled and `expectation(timeout)` holds."""
-    for wait in (200, 500, 1000, 2000, 4000, 8000, 8000):
-        page.clock.fast_forward(5000)
-        with contextlib.suppress(AssertionError):
-            return expectation(wait)
-    return expectation(30_000)
-
-
-def shows(page, text, where="main"):
-    refreshed(page, lambda wait: expect(page.locator(where)).to_contain_text(text, timeout=wait))
 
 
 def test_someone_on_call_logs_in_finds_the_cause_and_retries_it(page, app, serve, server, queue):
@@ -84,6 +42,7 @@ def test_someone_on_call_logs_in_finds_the_cause_and_retries_it(page, app, serve
     expect(page.locator("rect.failed").first).to_be_attached()
     retry = page.get_by_role("row", name="no user *").get_by_role("button")
     retry.click()
+    expect(page.get_by_role("dialog")).to_be_visible()
     page.keyboard.press("Escape")
     assert queue.stats().failed == 3
     retry.click()
@@ -174,7 +133,7 @@ def test_it_says_when_a_task_the_triggers_or_the_server_are_gone(page, serve, ow
     connection = own_server.connection()
     Queue("jobs", connection=connection).push(1)
     enter(page, serve, create_app(connection))
-    page.get_by_label("Find a task").fill("nothing")
+    page.get_by_label("Find a task").fill("nosuchtask12345")
     page.keyboard.press("Enter")
     expect(page.get_by_text("No such task")).to_be_visible()
     page.go_back()

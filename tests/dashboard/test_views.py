@@ -25,8 +25,7 @@ def test_an_empty_server_has_empty_views(site, server):
     assert (overview["queues"], overview["workers"], overview["server"]) == ([], 0, server.url)
     assert site.view("workers")["workers"] == []
     assert site.view("schedules")["schedules"] == []
-    unknown = site.view("queue", name="new")
-    assert (unknown["tasks"], unknown["causes"], unknown["queue"]["ready"]) == ([], [], 0)
+    assert site.get("api/queue?name=new").json()["kind"] == "missing"
 
 
 def test_the_overview_counts_each_queue_and_says_why_it_stands(site, connection, queue):
@@ -179,7 +178,7 @@ def test_many_pages_cost_the_server_what_one_does(serve, proxy, queue, clock):
     with ThreadPoolExecutor(8) as pool:
         answers = {json.dumps(view) for view in pool.map(site.view, ["queues"] * 8)}
 
-    assert (len(answers), proxy.count() - before) == (1, 2 * one)
+    assert (len(answers), proxy.count() - before) == (1, one + 1)
 
 
 def test_an_outage_is_told_without_waiting_it_out_and_then_forgotten(serve, proxy, queue):
@@ -208,3 +207,21 @@ def test_a_queue_turns_amber_when_its_worker_leaves_tasks_waiting(site, held, cl
 
     assert (moving["tone"], moving["why"]) == ("good", None)
     assert slow["tone"] == "warn" and slow["why"].startswith("jobs ")
+
+
+def test_a_refresh_takes_one_request(serve, proxy, queue, clock, fail):
+    fail(queue, "a", "b")
+    queue.handler()(lambda task, job: job.step("a", int) or job.receive("go"))
+    parked = queue.push(1, tenant="acme")
+    queue.drain(30)
+    queue.configure(limit="shared")
+    app = create_app(proxy.connection())
+    site = serve(app).enter(app)
+    views = {"queues": {}, "workers": {}, "schedules": {}, "task": {"id": parked.id}}
+    for view, query in (views | {"queue": {"name": "jobs", "state": "ready"}}).items():
+        for _ in range(3):
+            queue.push(2, tenant="acme")
+            clock.skip(3)
+            before = proxy.count()
+            site.view(view, **query)
+        assert proxy.count() - before == 1, view

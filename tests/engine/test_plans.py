@@ -113,13 +113,13 @@ def test_no_statement_scans_a_big_table_whatever_the_statistics_say(own_server, 
 @pytest.mark.parametrize(
     ("calls", "most"),
     [
-        ("pushes", 1100),
-        ("exchanges", 5500),
-        ("reports", 5600),
+        ("pushes", 1150),
+        ("exchanges", 5700),
+        ("reports", 5750),
         ("checkpoints", 300),
-        ("admissions", 8200),
+        ("admissions", 8300),
         ("workflows", 2500),
-        ("limited_exchanges", 11_000),
+        ("limited_exchanges", 11_100),
     ],
 )
 def test_a_hot_call_stays_within_its_budget(api, calls, most):

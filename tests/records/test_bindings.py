@@ -271,3 +271,18 @@ def test_opening_a_queue_to_browsers_writes_no_automatic_migration(tmp_path):
         api.ok("POST", "/collections", {"name": "notes"})
     (written,) = (tmp_path / "pb_migrations").iterdir()
     assert written.name.endswith("_created_notes.js")
+
+
+def test_a_binding_names_a_tenant_and_debounces_by_record(events, uploads, api):
+    old = api.create("uploads", title="acme")["id"]
+    options = {"tenant": "title", "debounce": 600, "max_wait": 900}
+    events.bind("uploads", on=["create", "update"], backfill=True, **options)
+    new = api.create("uploads", title="")["id"]
+    for text in "abc":
+        api.ok("PATCH", f"/collections/uploads/records/{old}", {"text": text})
+    found = {(one.task.id, one.task.action, one.tenant, one.state) for one in events.tasks()}
+    assert found == {(old, "update", "acme", "scheduled"), (new, "create", None, "scheduled")}
+    with pytest.raises(InvalidOption, match="tenant must name a text field"):
+        events.bind("uploads", tenant="runs")
+    with pytest.raises(InvalidOption, match="Give a debounce"):
+        events.bind("uploads", max_wait=5)

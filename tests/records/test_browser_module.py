@@ -93,7 +93,9 @@ def test_each_refusal_has_its_own_code(visit, ada, queue, proxy):
     assert push() == "closed"
     queue.allow_users(cap=2)
     deep = "JSON.parse('['.repeat(300) + ']'.repeat(300))"
-    assert [push(task=task) for task in ("undefined", "'x'.repeat(2e5)", deep)] == ["payload"] * 3
+    assert [push(task=task) for task in ("undefined", "1n", "'x'.repeat(2e5)", deep)] == [
+        "payload"
+    ] * 4
     for status, code in ((429, "busy"), (502, "network"), (404, "network")):
         proxy.once("POST /api/collections/queue_status", status)
         assert push() == code
@@ -173,6 +175,8 @@ def test_output_comes_whole_and_in_order_and_only_to_its_owner(visit, ada, bob, 
     record = api.records("queue_output")[0]
     assert bob.get(f"/collections/queue_output/records/{record['id']}").status_code == 404
     assert ada.post("/collections/queue_output/records", json=record).status_code == 403
+    queue.purge("succeeded")
+    assert page.evaluate("(id) => codeOf(tasks.stream(id, () => {}))", ref.id) == "deleted"
 
 
 def test_a_watch_ends_on_a_signal_a_sign_out_or_an_error_of_its_callback(visit, ada, queue):
@@ -182,12 +186,20 @@ def test_a_watch_ends_on_a_signal_a_sign_out_or_an_error_of_its_callback(visit, 
       return [
         await codeOf(tasks.watch(id, () => stop.abort(), { signal: stop.signal })),
         await codeOf(tasks.watch(id, () => { throw new Error("mine") })),
+        await codeOf(tasks.stream(null)),
         await codeOf(tasks.watch('" || id != "')),
         await codeOf(tasks.watch(id, () => pb.authStore.clear())),
         await codeOf(tasks.watchAll(() => {})),
       ];
     }"""
-    assert page.evaluate(ends, ref.id) == ["ok", "Error: mine", "missing", "login", "login"]
+    assert page.evaluate(ends, ref.id) == [
+        "ok",
+        "Error: mine",
+        "missing",
+        "missing",
+        "login",
+        "login",
+    ]
 
 
 def test_the_command_spares_another_file(tmp_path):

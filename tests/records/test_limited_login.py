@@ -1,6 +1,6 @@
 import pytest
 
-from pbqueue import Connection, File, LoginError, Queue, RecordEvent, Transaction
+from pbqueue import Connection, File, LoginError, Queue, RecordEvent, Transaction, admin
 from pbqueue.admin import accounts
 from pbqueue.engine.install.access import ACCOUNT_RULE
 from support import Api, until
@@ -46,3 +46,18 @@ def test_a_limited_worker_is_woken_saves_under_a_rate_limit_and_tells_the_owner(
                 tx.create_record("notes", {"owner": owner.id, "file": File("f.txt", text.encode())})
         until(lambda: len({s["id"] for s in heard if s["state"] == "succeeded"}) == 3)
     assert [note["text"] for note in own_api.records("notes")] == ["a", "b", "c"]
+
+
+def test_a_limited_worker_that_cannot_read_its_bound_collection_is_unhealthy(
+    connection, server, uploads, api
+):
+    login = accounts.create(connection, "unhealthy")
+    Queue("events").bind("uploads")
+    assert admin.problems(connection) == []
+    Queue("events", connection=Connection(server.url, **vars(login))).process()(print)
+    (problem,) = until(lambda: admin.problems(connection))
+    assert problem.message == "A limited login cannot read uploads, which is bound to events."
+    assert problem.message in admin.why(connection, "events")
+    rule = 'owner = @request.auth.id || @request.auth.collectionName = "queue_accounts"'
+    api.ok("PATCH", "/collections/uploads", {"listRule": rule, "viewRule": rule})
+    assert admin.problems(connection) == []

@@ -45,9 +45,9 @@ class Engine:
     def request(self, want=0, *, queue=None, slots=None, lease=600, shared=False):
         return ClaimRequest(queue or self.queue, want, slots or want, lease, shared)
 
-    def prepare_exchange(self, *requests, done=(), worker="worker", room=1000):
+    def prepare_exchange(self, *requests, done=(), worker="worker", **more):
         acks = [Ack(job.queue, job.claim, 0, 2**53, [job.id]) for job in done]
-        return Exchange(worker, next(_SEQUENCE), acks, list(requests), room=room)
+        return Exchange(worker, next(_SEQUENCE), acks, list(requests), **more)
 
     def exchange(self, *requests, **more):
         exchange = self.prepare_exchange(*requests, **more)

@@ -122,7 +122,8 @@ def _looks(engine):
     assert engine.queue in engine.query("known_queues", after="")
     (counted,) = engine.query("queues", names=[engine.queue])["queues"]
     assert (counted["counts"]["ready"], counted["counts"]["scheduled"]) == (1, 1)
-    assert engine.query("holdups")["stopping"] == engine.query("bindings")["bindings"] == []
+    assert engine.query("holdups")["throttled"] is None
+    assert engine.query("overdue")["leases"] == engine.query("bindings")["bindings"] == []
     workers = engine.query("workers")
     assert "looker" in [row[0] for row in workers["workers"]]
     assert ["looker", running] in [row[:2] for row in workers["locks"]]

@@ -168,14 +168,14 @@ def test_a_stop_gives_back_what_waits_at_once_and_what_runs_at_its_deadline(make
     assert outbox.outcomes["running"]["started"] and running.stop
 
 
-def test_a_lease_is_renewed_after_a_quarter_until_its_outcome_is_stored(make_buffer, outbox):
+def test_a_lease_is_renewed_in_good_time_until_its_outcome_is_stored(make_buffer, outbox):
     heartbeat = Heartbeat(SimpleNamespace(due_at=lambda *_: math.inf, forget=id), print)
     buffer, reserved = make_buffer(), make_buffer(renews=False)
     (task,) = claim(buffer, 100, a=None)
     heartbeat.add(claim(reserved, 90, b=None)[0].claim)
     heartbeat.add(task.claim)
     buffer.give_back(task)
-    assert heartbeat.due_at(101) == 107.5
+    assert heartbeat.due_at(101) == 110
     outbox.store()
     assert (heartbeat.due_at(101), heartbeat.holds_locks(119), heartbeat.holds_locks(121)) == (
         math.inf,

@@ -205,7 +205,7 @@ def test_a_child_that_would_wait_for_its_ancestor_is_refused(runs, option, depth
 
     ref = runs.push(depth, **{option: "same"})
     runs.drain(30)
-    assert "Each would wait for the other" in ref.status().failed_reason
+    assert "would wait for this one" in ref.status().failed_reason
 
 
 @pytest.mark.parametrize("how", ["cancel", "purge"])
@@ -305,3 +305,55 @@ def test_children_are_counted_across_pages(runs, connection):
     parts.reserve(30).fail("no")
     counted = admin.run_info(connection, ref.id).children
     assert [(one.state, one.tasks) for one in counted] == [("ready", 10_001), ("failed", 1)]
+
+
+def test_the_next_attempt_sees_a_child_that_was_retried_meanwhile(runs, parts):
+    runs.handler(retry=Retry(delay=600))(lambda n, job: job.join([job.spawn("one", parts, n)]))
+    parts.broken.add(1)
+    ref = runs.push(1)
+    Worker(runs, parts).drain(30)
+    parts.broken.clear()
+    assert parts.retry() == 1
+    Worker(runs, parts).drain(30, fast_forward=True)
+    assert ref.result(0) == [2]
+
+
+def test_a_failure_that_later_steps_were_built_on_stays_through_a_retry(runs, parts):
+    @runs.handler()
+    def work(n, job):
+        (result,) = job.join([job.spawn("one", parts, n)], return_exceptions=True)
+        counted = job.step("count", isinstance, result, int)
+        assert not parts.broken
+        return [counted, isinstance(result, int)]
+
+    parts.broken.add(1)
+    ref = runs.push(1)
+    Worker(runs, parts).drain(30)
+    parts.broken.clear()
+    assert ref.retry()
+    Worker(runs, parts).drain(30)
+    assert ref.result(0) == [False, False]
+
+
+def test_a_child_cannot_come_after_its_parent(runs, parts):
+    runs.handler()(lambda n, job: job.spawn("one", parts, n, after=[job.id]))
+    ref = runs.push(1)
+    runs.drain(30)
+    assert "would wait for this one" in ref.status().failed_reason
+
+
+def test_a_failed_parents_children_are_cancelled_and_a_purge_reaches_running_ones(
+    runs, parts, leftovers
+):
+    runs.handler()(lambda n, job: job.spawn_many("some", parts, [1, 2]) and 1 / 0)
+    cancelled = runs.push(1)
+    runs.drain(30)
+    assert (cancelled.cancel(), cancelled.cancel()) == (True, False)
+    assert (cancelled.status().state, parts.stats().cancelled) == ("failed", 2)
+    runs.push(2)
+    runs.drain(30)
+    job = parts.reserve(30)
+    job.emit("something")
+    assert runs.purge() == 2
+    job.release()
+    assert leftovers() == []

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
@@ -177,3 +178,61 @@ def test_a_task_from_an_untyped_producer_streams_if_its_worker_keeps_it(runs):
         next(runs.get(task_id).stream(timeout=0))
     runs.drain()
     assert list(untyped.get(task_id).stream()) == ["a"]
+
+
+def silent_second_try(job):
+    def answer():
+        if job.attempt == 1:
+            job.emit("half")
+            raise ConnectionError
+
+    job.step("answer", answer)
+    job.sleep("nap", 600)
+    job.emit("end")
+
+
+def framed(job):
+    def body():
+        assert job.attempt > 1
+        job.emit("body")
+
+    job.emit("<")
+    try:
+        job.step("body", body)
+    finally:
+        job.emit(">")
+
+
+def nested(job):
+    def outer():
+        job.emit(1)
+        job.step("inner", job.emit, 2)
+        job.sleep("nap", 600)
+        job.emit(3)
+
+    job.step("outer", outer)
+
+
+def from_a_thread(job):
+    def answer():
+        with ThreadPoolExecutor() as pool:
+            pool.submit(job.emit, "token").result()
+
+    job.step("answer", answer)
+    job.sleep("nap", 600)
+
+
+@pytest.mark.parametrize(
+    ("handler", "output"),
+    [
+        (silent_second_try, ["end"]),
+        (framed, ["<", "body", ">"]),
+        (nested, [1, 2, 3]),
+        (from_a_thread, ["token"]),
+    ],
+)
+def test_the_output_is_as_if_the_handler_had_run_once(runs, handler, output):
+    runs.handler(retry=Retry(delay=0))(lambda task, job: handler(job))
+    ref = runs.push(1)
+    runs.drain(30, fast_forward=True)
+    assert list(ref.stream()) == output

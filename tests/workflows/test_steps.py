@@ -348,3 +348,20 @@ def test_a_run_that_gets_further_each_time_outlives_its_stalls(runs, programs):
         "-m", "pbqueue", "worker", programs.write("crash.py", script), "--burst"
     )
     assert (worker.wait(60), ref.result(0)) == (0, 1)
+
+
+def test_a_stopping_worker_begins_no_step_that_its_grace_would_cut_off(runs, calls):
+    stopping = threading.Event()
+
+    def slow(name):
+        calls(name)
+        stopping.wait(30)
+        time.sleep(1.2)
+
+    runs.process()(lambda task, job: [job.step(name, slow, name) for name in "ab"])
+    ref = runs.push(1)
+    until(lambda: calls)
+    stopping.set()
+    runs.close(timeout=2.9)
+    assert (calls, ref.status().state) == ({"a": 1}, "ready")
+    assert [step.name for step in ref.steps()] == ["a"]

@@ -257,3 +257,40 @@ def test_signals_are_deleted_with_their_task(connection, leftovers):
     queue.push(1).send("unread", 1)
     queue.drain(30)
     assert leftovers() == []
+
+
+def test_receives_inside_steps_get_each_signal_once(runs):
+    @runs.handler()
+    def chat(task, job):
+        def turn():
+            return job.receive("say", str).upper()
+
+        return [job.step(f"turn-{n}", turn) for n in range(3)] + [job.receive("say")]
+
+    ref = runs.push(1)
+    for text in "abcd":
+        runs.drain(30)
+        ref.send("say", text)
+    runs.drain(30)
+    assert ref.result(0) == ["A", "B", "C", "d"]
+
+
+def test_a_step_that_is_tried_again_in_one_run_replays_what_it_had_begun(runs, calls):
+    @runs.handler()
+    def work(task, job):
+        def outer():
+            got = [job.step("inner", calls, "inner"), job.receive("say")]
+            calls("outer")
+            assert calls["outer"] > 1
+            return got
+
+        with contextlib.suppress(AssertionError):
+            job.step("outer", outer)
+        return job.step("outer", outer)
+
+    ref = runs.push(1)
+    ref.send("say", "a")
+    runs.drain(30)
+    assert (ref.result(0), calls) == (["inner", "a"], {"inner": 1, "outer": 2})
+    assert ref.retry(from_step="outer")
+    assert ref.steps() == []

@@ -1,7 +1,7 @@
-// The throughput and waiting-time charts. The SVG stretches, so its labels are HTML beside it.
+// The charts of throughput and times. The SVG stretches, so its labels are HTML beside it.
 
 import { h, svg } from "./dom.js";
-import { clock, compact, duration, number } from "./format.js";
+import { clock, compact, duration, number, zoneName } from "./format.js";
 import { choices, section } from "./parts.js";
 import { changed, current } from "./route.js";
 
@@ -13,7 +13,8 @@ const SERIES = ["succeeded", "retried", "failed"];
 const sum = (history, figure) => history.reduce((total, point) => total + point[figure], 0);
 
 export function charts(history) {
-  return h("div.pair", { "data-key": "charts" }, throughput(history), waiting(history));
+  const all = [throughput, waiting, running].map((chart) => chart(history));
+  return h("div.charts", { "data-key": "charts" }, all);
 }
 
 export function spanChoices() {
@@ -51,26 +52,53 @@ function throughput(history) {
 
 function waiting(history) {
   const mean = ({ waited, started }) => (started ? waited / started : 0);
-  const longest = Math.max(...history.map(mean), 0.01);
-  const unit = [3600, 60].find((seconds) => longest > 2 * seconds) ?? 1;
-  const top = roundedUp(longest / unit) * unit;
-  // The line breaks where no task started: a stopped queue has no waiting time of zero.
-  const path = history.map((point, index) => {
-    const place = `${(index + 0.5) * STEP} ${HEIGHT - (mean(point) / top) * HEIGHT}`;
-    if (!point.started) return "";
-    return history[index - 1]?.started ? `L${place}` : `M${place}h0`;
-  });
+  const top = topFor(history.map(mean));
   const all = { waited: sum(history, "waited"), started: sum(history, "started") };
   return section(
     "Wait before start",
     h("div.legend", all.started > 0 && h("span.key.wait", `${duration(mean(all))} on average`)),
     plot(history, {
-      marks: svg("path.wait", { d: path.join("") }),
+      marks: line("wait", history.map((point) => (point.started ? mean(point) : null)), top),
       scale: [top, top / 2, 0].map(duration),
       blank: !all.started && "No task started in this time",
       describe: (point) => (point.started ? `${duration(mean(point))} on average` : "none started"),
     }),
   );
+}
+
+function running(history) {
+  const series = (figure) => history.map(({ took }) => took?.[figure] ?? null);
+  const top = topFor(series("p95"));
+  const describe = ({ took }) =>
+    took ? `median ${duration(took.median)}, p95 ${duration(took.p95)}` : "none ended";
+  const latest = history.findLast(({ took }) => took)?.took;
+  const key = (figure) => h(`span.key.${figure}`, `${figure} ${duration(latest[figure])}`);
+  return section(
+    "Running time",
+    h("div.legend", latest ? ["median", "p95"].map(key) : []),
+    plot(history, {
+      marks: ["p95", "median"].map((figure) => line(figure, series(figure), top)),
+      scale: [top, top / 2, 0].map(duration),
+      blank: !latest && "No job ended in this time",
+      describe,
+    }),
+  );
+}
+
+function topFor(times) {
+  const longest = Math.max(...times, 0.001);
+  const unit = [3600, 60].find((seconds) => longest > 2 * seconds) ?? 1;
+  return roundedUp(longest / unit) * unit;
+}
+
+/** It breaks at each null: a stopped queue has no time of zero. */
+function line(style, times, top) {
+  const path = times.map((time, index) => {
+    if (time === null) return "";
+    const place = `${(index + 0.5) * STEP} ${HEIGHT - (time / top) * HEIGHT}`;
+    return (times[index - 1] ?? null) === null ? `M${place}h0` : `L${place}`;
+  });
+  return svg(`path.${style}`, { d: path.join("") });
 }
 
 function plot(history, { marks, scale, blank, describe }) {
@@ -97,7 +125,7 @@ function plot(history, { marks, scale, blank, describe }) {
     blank && h("p.blank", blank),
     h(
       "div.times",
-      [...times, "now"].map((text) => h("span", text)),
+      [...times, `now (${zoneName()})`].map((text) => h("span", text)),
     ),
   );
 }

@@ -6,7 +6,7 @@ export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? 
 
 export function duration(seconds) {
   if (seconds === 0) return "0 s";
-  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 1) return `${Number((seconds * 1000).toPrecision(seconds < 0.1 ? 2 : 3))} ms`;
   if (seconds < 10) return `${Number(seconds.toFixed(1))} s`;
   if (seconds < 90) return `${Math.round(seconds)} s`;
   if (seconds < 90 * 60) return `${Math.round(seconds / 60)} min`;
@@ -20,6 +20,13 @@ export function relative(moment, now) {
   if (seconds === 0) return "just now";
   return seconds < 0 ? `${duration(-seconds)} ago` : `in ${duration(seconds)}`;
 }
+
+/** Every time on the page is in the browser's zone. */
+export const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
+export const zoneName = () =>
+  new Intl.DateTimeFormat([], { timeZoneName: "short" })
+    .formatToParts()
+    .find(({ type }) => type === "timeZoneName").value;
 
 export const clock = (moment) => new Date(moment).toLocaleTimeString([], { timeStyle: "short" });
 export const exact = (moment) =>

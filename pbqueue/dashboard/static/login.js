@@ -41,5 +41,6 @@ export function showLogin(shown) {
   form.hidden = !shown;
   $("#app").hidden = shown;
   if (shown) form.email.focus();
-  else if (wasShown) $("main").focus();
+  else render($("#refusal"));
+  if (wasShown && !shown) $("main").focus();
 }

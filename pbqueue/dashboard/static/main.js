@@ -1,9 +1,9 @@
 // Shows the view that the URL names, keeps it fresh, and says so when it cannot.
 
-import { notify, perform } from "./actions.js";
+import { notify, onRecovery, perform } from "./actions.js";
 import { post, read } from "./api.js";
 import { $, h, render } from "./dom.js";
-import { exact } from "./format.js";
+import { ZONE, exact } from "./format.js";
 import { onLogin, showLogin, useLink } from "./login.js";
 import { empty, sentence } from "./parts.js";
 import { poller } from "./poller.js";
@@ -11,15 +11,22 @@ import { changed, current, to } from "./route.js";
 import { queue } from "./views/queue.js";
 import { queues } from "./views/queues.js";
 import { schedules } from "./views/schedules.js";
+import { search } from "./views/search.js";
 import { task } from "./views/task.js";
 import { workers } from "./views/workers.js";
 
-const VIEWS = new Map(Object.entries({ queues, queue, task, workers, schedules }));
+const VIEWS = new Map(Object.entries({ queues, queue, task, search, workers, schedules }));
 const TROUBLES = {
   offline: "The dashboard’s server does not answer",
   unreachable: "PocketBase does not answer",
   schema: "The queue is not installed properly",
 };
+
+const ENDED = [
+  "This task has ended, and is deleted",
+  "A task is deleted as it succeeds, unless its result is kept. A purge deletes it too.",
+];
+const TASK_ID = /^[a-z0-9]{15}$/;
 
 const main = $("main");
 const polling = poller(refresh);
@@ -28,14 +35,14 @@ let shown = {};
 
 async function refresh(isWanted) {
   const { view, query } = current();
-  const subject = `${view} ${query.name ?? query.id ?? ""}`;
+  const subject = `${view} ${query.name ?? query.id ?? query.words ?? ""}`;
   if (!VIEWS.has(view)) return location.replace("#/");
-  const data = await read(view, query).catch((trouble) => trouble);
+  const data = await read(view, { ...query, zone: ZONE }).catch((trouble) => trouble);
   if (!isWanted()) return;
   if (data.kind === "login") return leave();
   showLogin(false);
   if (subject !== shown.subject) turnTo(subject, view, query);
-  if (data instanceof Error) return showTrouble(data);
+  if (data instanceof Error) return showTrouble(data, view);
   // The server picks the first list of tasks to show. It must not pick again under the reader.
   if (data.state && !query.state) history.replaceState(null, "", changed({ state: data.state }));
   showView(VIEWS.get(view)(data), data);
@@ -54,6 +61,7 @@ function turnTo(subject, view, query) {
 }
 
 function showView(content, { now, server }) {
+  onRecovery();
   shown.at = now;
   document.body.classList.remove("stale");
   render($("#trouble"));
@@ -62,17 +70,17 @@ function showView(content, { now, server }) {
 }
 
 /** What was last known stays on the page, marked as old. */
-function showTrouble({ kind, message }) {
-  if (kind === "missing" && !shown.at) {
+function showTrouble({ kind, message }, view) {
+  if (kind === "missing") {
     document.body.classList.remove("stale");
     render($("#trouble"));
-    return render(main, h("div.card", empty("No such task", message)));
+    const content = shown.at && view === "task" ? ENDED : [`No such ${view}`, message];
+    return render(main, h("div.card", empty(...content)));
   }
   document.body.classList.add("stale");
-  const title = kind === "missing" ? "This task is gone" : TROUBLES[kind];
   render(
     $("#trouble"),
-    h("strong", title ?? "This cannot be shown"),
+    h("strong", TROUBLES[kind] ?? "This cannot be shown"),
     h("p", sentence(message)),
     shown.at && h("p.small", `Below is how things stood on ${exact(shown.at)}.`),
   );
@@ -94,14 +102,15 @@ async function navigate() {
   polling.now();
 }
 
-main.addEventListener("click", async ({ target }) => {
-  const pressed = target.closest("[data-action]");
-  if (pressed && (await perform(pressed))) polling.now();
+main.addEventListener("click", async (click) => {
+  const pressed = click.target.closest("[data-action]");
+  if (pressed && (await perform(pressed, click))) polling.now();
 });
 
 $("#find").addEventListener("submit", (event) => {
   event.preventDefault();
-  location.hash = to("task", { id: event.target.task.value.trim() });
+  const words = event.target.task.value.trim();
+  location.hash = TASK_ID.test(words) ? to("task", { id: words }) : to("search", { words });
   event.target.reset();
 });
 

@@ -81,12 +81,13 @@ def _conflicts(collections: list[schema.Collection]) -> list[str]:
 
 
 def _with_targets(table: schema.Collection) -> schema.Collection:
+    """As merge.sql takes it. Leaving out `system` keeps the largest within one request."""
     names = {id: name for name, id in schema.IDS.items()}
     fields = [
         field | {"target": names[field["collectionId"]]} if "collectionId" in field else field
         for field in table["fields"]
     ]
-    return table | {"fields": fields}
+    return table | {"fields": [{k: v for k, v in one.items() if k != "system"} for one in fields]}
 
 
 def _drop(kind: str, condition: str) -> Step:

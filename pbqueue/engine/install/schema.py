@@ -122,6 +122,7 @@ _STORED = [
         "expiry_anywhere (keep, expires) WHERE expires != ''",
         "tenant (queue, tenant_name, state, parked_on, priority DESC, line_place) "
         "WHERE tenant_name != ''",
+        "retrying (queue, due, id) WHERE attempts > 0 AND state = 'scheduled'",
         "children (spawned_by, id) WHERE spawned_by != ''",
         f"UNIQUE key (queue, unique_key) WHERE unique_key != '' AND {_UNFINISHED}",
     ),
@@ -136,6 +137,7 @@ _STORED = [
             *_fields("text", "message"),
             *_fields("json", "result", maxSize=2 * 2**20),
             *_fields("text", "error"),
+            *_fields("bool", "output_deleted"),
             *_fields("number", "version"),
             *_fields("date", "expires"),
             *_CREATED,

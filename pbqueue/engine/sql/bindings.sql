@@ -89,6 +89,11 @@ CREATE QUERY bindings () BEGIN
       SELECT json_group_array(json_object(
         'queue', queue, 'id', collection, 'name', _collections.name, 'spec', json(spec),
         'fields', json((SELECT json_group_array(lower(json_extract(value, '$.name'))) FROM json_each(_collections.fields))),
+        'rules', json_array(listRule, viewRule),
+        'has_limited_worker', EXISTS (
+          SELECT 1 FROM _queue_workers known, json_each(info, '$.queues') taken
+          WHERE taken.key = bound.queue AND json_extract(info, '$.is_limited')
+        ),
         'holds_changes', EXISTS (SELECT 1 FROM _queue_held_changes WHERE queue = bound.queue AND collection = bound.collection),
         'is_backfilling', (SELECT done < until FROM _queue_backfills WHERE queue = bound.queue AND collection = bound.collection),
         'backfilled', (SELECT records FROM _queue_backfills WHERE queue = bound.queue AND collection = bound.collection)

@@ -71,3 +71,14 @@ END;
 CREATE QUERY done_reading ON queue_workflows () BEGIN
   $answer('null');
 END;
+
+-- Each of `queries` is [verb, queue, params]. Replies with the text of each one's reply.
+CREATE QUERY many (queries) BEGIN
+  INSERT INTO queue_queries (verb, id, queue, params)
+  SELECT $at('$[0]') || '.' || $build, NEW.id || ':' || item.key, $at('$[1]'), $at('$[2]') FROM $each(:queries) item;
+
+  $answer((
+    SELECT json_group_array((SELECT reply || '' FROM queue_queries WHERE id = NEW.id || ':' || item.key)) FROM json_each(:queries) item
+  ));
+  DELETE FROM queue_queries WHERE id GLOB NEW.id || ':*';
+END;

@@ -10,10 +10,10 @@ CREATE MACRO lineage (task) AS (
   SELECT id FROM line WHERE id != ''
 );
 
--- Whether a child with one of these groups or keys would wait for the task, which may wait for the child.
-CREATE QUERY would_deadlock (task, groups, keys) BEGIN
+-- Whether a child with one of these groups, keys or parents would wait for the task, which may wait for the child.
+CREATE QUERY would_deadlock (task, groups, keys, after) BEGIN
   $answer(EXISTS (
-    SELECT 1 FROM $lineage(:task) line WHERE (
+    SELECT 1 FROM $lineage(:task) line WHERE line.id IN (SELECT value FROM json_each(:after)) OR (
       SELECT group_name IN (SELECT value FROM json_each(:groups)) OR $own_key IN (SELECT value FROM json_each(:keys))
       FROM queue_tasks WHERE id = line.id AND queue = NEW.queue AND state NOT IN $ended
     )
@@ -126,7 +126,7 @@ CREATE VERB visit_children ON queue_commands (queue TEXT, task TEXT, action TEXT
   -- Of a cancel and a retry that overlap, the later wins.
   SELECT RAISE(IGNORE) FROM queue_tasks WHERE id = :task AND CASE :action
     WHEN 'retry_children' THEN parked_on != $retrying_children
-    WHEN 'cancel_children' THEN state NOT IN ('cancelled', 'running')
+    WHEN 'cancel_children' THEN state NOT IN ('cancelled', 'running', 'failed')
   END;
 
   INSERT INTO _queue_follow_ups (queue, task, state, after, until)
@@ -138,6 +138,9 @@ CREATE VERB visit_children ON queue_commands (queue TEXT, task TEXT, action TEXT
   CALL visit_child (task => id, state => state, action => :action) $children(:task, :after, :until) LIMIT :most;
 END;
 
+-- As a lock's `cancel`, it also has the task swept once its handler has stopped.
+CREATE MACRO and_delete AS 2;
+
 CREATE VERB visit_child ON queue_commands (task TEXT, state TEXT, action TEXT) BEGIN
   CALL cancel_task (task => :task, reason => 'The task that spawned it was cancelled or deleted.')
   WHERE :action IN ('cancel_children', 'drop_children') AND :state NOT IN $ended;
@@ -147,6 +150,8 @@ CREATE VERB visit_child ON queue_commands (task TEXT, state TEXT, action TEXT) B
 
   UPDATE queue_locks SET cancel = false WHERE :action = 'retry_children' AND task = :task;
   SELECT RAISE(IGNORE) WHERE :action IN ('cancel_children', 'retry_children');
+
+  UPDATE queue_locks SET cancel = $and_delete WHERE :action = 'drop_children' AND task = :task;
 
   -- A failure keeps its reason for as long as any other does.
   UPDATE queue_tasks SET spawned_by = '', due = iif(state IN ('succeeded', 'cancelled', 'expired'), $now, due) WHERE id = :task;

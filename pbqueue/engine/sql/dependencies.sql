@@ -1,5 +1,6 @@
 -- Dependencies. _queue_edges ties each child to its parents. An edge that is `met` stays,
--- to keep the parent's result for the child.
+-- to keep the parent's result for the child. So does one whose parent has cancelled the child, with `met` 2:
+-- if the parent is started again, so is the child.
 --
 -- A parent may have any number of children, so its end is only noted in _queue_follow_ups,
 -- and upkeep tells the children in bounded steps. So it is with a task that was deleted.
@@ -37,6 +38,7 @@ CREATE VERB follow_up ON queue_commands (
   CALL tell_dependents (queue => :queue, task => :task, state => :state, most => :most)
   WHERE :state IN ('succeeded', 'cancelled', 'expired', 'deleted');
 
+  CALL restart_dependents (queue => :queue, task => :task, most => :most) WHERE :state = 'restarted';
   CALL unpark (task => :task) WHERE :state = 'joined';
 
   CALL fit_tenant (queue => :queue, tenant => :task, most => :most) WHERE :state = 'tenant';
@@ -54,6 +56,8 @@ END;
 
 -- Tell `most` children that their parent has ended in this state.
 CREATE VERB tell_dependents ON queue_commands (queue TEXT, task TEXT, state TEXT, most NUMBER) BEGIN
+  SELECT RAISE(IGNORE) WHERE $state_of(:task) NOT IN $ended;  -- it has been started again
+
   CALL resolve_edge (child => child, parent => parent, state => :state)
   FROM _queue_edges WHERE parent = :task AND met = 0 LIMIT :most;
 
@@ -66,7 +70,8 @@ END;
 
 CREATE VERB resolve_edge ON queue_commands (child TEXT, parent TEXT, state TEXT) BEGIN
   DELETE FROM _queue_edges WHERE parent = :parent AND met = 0 AND child = :child;
-  INSERT INTO _queue_edges (parent, met, child) SELECT :parent, 1, :child WHERE $state_of(:parent) = 'succeeded';
+  INSERT INTO _queue_edges (parent, met, child)
+  SELECT :parent, iif(:state = 'succeeded', 1, 2), :child WHERE $state_of(:parent) NOT NULL ON CONFLICT DO NOTHING;
 
   UPDATE queue_tasks SET waits_for = waits_for - 1 WHERE id = :child;
 
@@ -83,7 +88,43 @@ END;
 CREATE VERB forget ON queue_commands (task TEXT) BEGIN
   CALL move (task => :task, state => 'cancelled');
 
-  DELETE FROM _queue_edges WHERE parent = :task AND met = 1 AND child <= (
-    SELECT max(child) FROM (SELECT child FROM _queue_edges WHERE parent = :task AND met = 1 ORDER BY child LIMIT 1000)
-  );
+  $delete_edges(:task, 1);
+  $delete_edges(:task, 2);
+END;
+
+CREATE MACRO delete_edges (task, met) AS DELETE FROM _queue_edges WHERE parent = :task AND met = :met AND child <= (
+  SELECT max(child) FROM (SELECT child FROM _queue_edges WHERE parent = :task AND met = :met ORDER BY child LIMIT 1000)
+);
+
+CREATE MACRO awaited_parents (task) AS (SELECT waits_for > 0 FROM queue_tasks WHERE id = :task);
+
+-- A task that is started again waits for those of its parents that are still there and have not succeeded.
+CREATE VERB follow_parents_again ON queue_commands (task TEXT, parents TEXT) BEGIN
+  CALL forget_edge (parent => value, child => :task) FROM json_each(:parents);
+
+  INSERT INTO _queue_edges (parent, met, child)
+  SELECT value, $state_of(parent.value) = 'succeeded', :task FROM json_each(:parents) parent WHERE $state_of(parent.value) NOT NULL;
+
+  UPDATE queue_tasks SET waits_for = (
+    SELECT count(*) FROM json_each(:parents) parent WHERE $state_of(parent.value) != 'succeeded'
+  ) WHERE id = :task;
+END;
+
+CREATE VERB forget_edge ON queue_commands (parent TEXT, child TEXT, met NUMBER = NULL) BEGIN
+  DELETE FROM _queue_edges WHERE parent = :parent AND met = 2 AND child = :child;
+  SELECT RAISE(IGNORE) WHERE :met = 2;
+  DELETE FROM _queue_edges WHERE parent = :parent AND met = 1 AND child = :child;
+  DELETE FROM _queue_edges WHERE parent = :parent AND met = 0 AND child = :child;
+END;
+
+CREATE VERB restart_dependents ON queue_commands (queue TEXT, task TEXT, most NUMBER) BEGIN
+  CALL restart_dependent (parent => parent, child => child) FROM _queue_edges WHERE parent = :task AND met = 2 LIMIT :most;
+
+  INSERT INTO _queue_follow_ups (queue, task, state)
+  SELECT :queue, :task, 'restarted' WHERE EXISTS (SELECT 1 FROM _queue_edges WHERE parent = :task AND met = 2);
+END;
+
+CREATE VERB restart_dependent ON queue_commands (parent TEXT, child TEXT) BEGIN
+  CALL forget_edge (parent => :parent, child => :child, met => 2);
+  CALL restart (task => id, due => $now) FROM queue_tasks WHERE id = :child AND $cancelled_by_parent;
 END;

@@ -6,14 +6,15 @@
 
 CREATE MACRO reply_bytes AS 1000000;
 
-CREATE CALL exchange ON queue_exchanges (acks, claims, room, check_leases) BEGIN
-  $begin_exchange(:acks, :room, :check_leases);
+CREATE CALL exchange ON queue_exchanges (acks, claims, room, check_leases, renews, run_times) BEGIN
+  $begin_exchange(:acks, :room, :check_leases, :renews);
+  $add_run_times(:run_times);
 
   CALL claim (call => NEW.id, worker => NEW.worker, claim => NEW.id || item.key, **item.value)
   FROM $each(:claims) item;
 END;
 
-CREATE MACRO begin_exchange (acks, room, check_leases) AS
+CREATE MACRO begin_exchange (acks, room, check_leases, renews) AS
   -- A copy that arrives after the worker's next exchange must do nothing.
   SELECT RAISE(IGNORE) FROM queue_exchanges WHERE worker = NEW.worker AND seq >= NEW.seq;
   DELETE FROM queue_exchanges WHERE worker = NEW.worker;
@@ -29,7 +30,9 @@ CREATE MACRO begin_exchange (acks, room, check_leases) AS
     'lease_ends', $epoch(min(expires)),
     'reaping', coalesce(max(overdue), false)
   )
-  FROM queue_locks WHERE :check_leases != '[]' AND queue IN (SELECT value FROM json_each(:check_leases));
+  FROM queue_locks WHERE :check_leases != '[]' AND queue IN (SELECT value FROM json_each(:check_leases))
+    -- A worker that `renews` its leases need not wake for their ends, unless it has given one up.
+    AND NOT (:renews AND worker_id = NEW.worker AND expires > $after(lease / 2));
 
 -- Deleting a lock here deletes its task: see `lock_deleted`. A claim's locks are consecutive rows,
 -- so a whole claim is named by the first and the last of them, with no list of `tasks`.

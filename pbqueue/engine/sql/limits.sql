@@ -63,15 +63,14 @@ CREATE COMMAND configure (
   $join_limit(NEW.queue, :limit, GIVEN :limit);
 END;
 
--- Whether the rate has left no start to spare within the last second, what it awaits of a shared limit, the highest version
--- that is ready, and which running tasks have been asked to stop.
+-- Whether the rate has left no start to spare within the last second, what it awaits of a shared limit,
+-- and the highest version that is ready.
 CREATE QUERY holdups () BEGIN
   $answer(json_object(
     'throttled', (SELECT ($clock - 1 - empty_at) * refill < 1 FROM _queue_settings WHERE queue = NEW.queue),
     'limit_wait', (SELECT waits_for FROM _queue_members WHERE queue = NEW.queue AND waits_until > $clock),
     'newest_version', (
       SELECT payload_version FROM queue_tasks WHERE queue = NEW.queue AND state = 'ready' ORDER BY payload_version DESC LIMIT 1
-    ),
-    'stopping', json((SELECT json_group_array(task) FROM queue_locks WHERE queue = NEW.queue AND cancel))
+    )
   ));
 END;

@@ -38,6 +38,9 @@ CREATE MACRO exact (json) AS iif(:json BETWEEN '-' AND ':', CAST(:json AS BLOB),
 -- The items of a JSON list. The offset has SQLite extract each one once, not at every mention.
 CREATE MACRO each (list) AS (SELECT key, value FROM json_each(:list) LIMIT -1 OFFSET 0);
 
+-- A part of such an `item`.
+CREATE MACRO at (path) AS json_extract(item.value, :path);
+
 -- An id for a task that no client named: most of the call's id, then a number below 4,096.
 CREATE MACRO new_id (call, number) AS printf('%.12s%03x', :call, :number);
 

@@ -11,26 +11,25 @@ CREATE TRIGGER output_posted BEFORE INSERT ON queue_output BEGIN
   SELECT RAISE(IGNORE) FROM queue_output WHERE task = NEW.task AND position = NEW.position;
 END;
 
--- A page of records, from the one that holds `position`. With `for_replay`, only the chunks that were
--- emitted outside steps are needed.
-CREATE QUERY output ON queue_workflows (task, position, for_replay) BEGIN
+-- A page of records, from the one that holds `position`.
+CREATE QUERY output ON queue_workflows (task, position) BEGIN
   $answer(json_object(
     'task', json((SELECT json_array(queue, state, keep OR owner != '', failed_reason) FROM queue_tasks WHERE id = :task)),
     'last_position', (SELECT position FROM queue_output WHERE task = :task ORDER BY position DESC LIMIT 1),
     'withdrawals', json((
       SELECT json_group_array(json(withdrawn)) FROM (
         SELECT withdrawn FROM queue_output
-        WHERE task = :task AND withdrawn != '' AND position >= :position AND NOT :for_replay ORDER BY position
+        WHERE task = :task AND withdrawn != '' AND position >= :position ORDER BY position
       )
     )),
     'records', json((
       SELECT json_group_array(json((
-        SELECT json_array(position, json(steps), iif(page.size, chunks, ''), withdrawn)
+        SELECT json_array(position, json(steps), chunks, withdrawn)
         FROM queue_output WHERE task = :task AND position = page.position
       )))
       FROM (
         SELECT *, total(size) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before FROM (
-          SELECT position, iif(:for_replay AND NOT instr(steps, '""'), 0, octet_length(chunks)) AS size
+          SELECT position, octet_length(chunks) AS size
           FROM queue_output WHERE task = :task AND position >= coalesce((
             SELECT position FROM queue_output WHERE task = :task AND position <= :position ORDER BY position DESC LIMIT 1
           ), 0) ORDER BY position LIMIT 1000

@@ -43,6 +43,8 @@ CREATE QUERY known_queues (after) BEGIN
       UNION $names_in(_queue_settings, :after)
       UNION $names_in(_queue_schedules, :after)
       UNION $names_in(_queue_inbox, :after)
+      UNION $names_in(_queue_bindings, :after)
+      UNION $names_in(_queue_subscriptions, :after)
       ORDER BY 1 LIMIT 250
     )
   ));

@@ -14,9 +14,10 @@ CREATE CALL renew ON queue_reports (claims) BEGIN
 END;
 
 -- Replies with the numbers of the outcomes whose claims had lost their locks.
-CREATE CALL report ON queue_reports (notes, outcomes, in_batch = false) BEGIN
+CREATE CALL report ON queue_reports (notes, outcomes, run_times, in_batch = false) BEGIN
   INSERT INTO queue_reports (id, me, engine, created, reply) VALUES (NEW.id, NEW.id, $version, $now, '[]');
 
+  $add_run_times(:run_times);
   CALL note (**item.value) FROM $each(:notes) item;
   CALL settle (call => NEW.id, number => item.key, **item.value) FROM $each(:outcomes) item;
 
@@ -70,7 +71,7 @@ CREATE VERB settle ON queue_reports (
   CALL move (
     task => :task,
     state => CASE WHEN overruled THEN 'cancelled' WHEN is_woken THEN 'ready' ELSE :state END,
-    due => iif(overruled, NULL, $after(iif(is_woken, 0, :wait))),
+    due => CASE WHEN cancel = $and_delete THEN $now WHEN NOT overruled THEN $after(iif(is_woken, 0, :wait)) END,
     parked_on => iif(overruled OR is_woken, '', :parked_on),
     reason => coalesce(:reason, iif(overruled, 'It was cancelled as it ran.', NULL)),
     run_started => iif(:unstarted, NULL, created), run_by => iif(:unstarted, '', worker_id),
@@ -80,7 +81,7 @@ CREATE VERB settle ON queue_reports (
     summary => :summary, error_type => :error_type, public => :public, result => :result
   )
   FROM (
-    SELECT created, worker_id, cancel AND :state NOT IN ('succeeded', 'cancelled') AS overruled,
+    SELECT created, worker_id, cancel, cancel AND :state NOT IN ('succeeded', 'cancelled') AS overruled,
       woken AND :parked_on != '' AS is_woken
     FROM queue_locks WHERE task = :task
   );

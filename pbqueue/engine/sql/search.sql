@@ -12,7 +12,7 @@ CREATE QUERY search (
           CASE WHEN failed != '' THEN failed WHEN state = 'ready' THEN due ELSE updated END AS since
         FROM queue_tasks found
         WHERE id > asked.after AND id <= asked.until AND NEW.queue IN ('', queue)
-          AND +state IN (SELECT value FROM json_each(:states))
+          AND (+state IN (SELECT value FROM json_each(:states)) OR asked.is_for_retrying AND $retrying)
           AND coalesce($own_key = asked.key, true) AND coalesce(group_name = asked.group_name, true)
           AND coalesce(tenant_name = asked.tenant, true) AND coalesce(owner = asked.owner, true)
           AND (asked.text IS NULL OR instr(lower(task), asked.text) OR instr(lower(task), asked.quoted))
@@ -24,6 +24,7 @@ CREATE QUERY search (
     )))
     FROM (
       SELECT :after AS after, coalesce(:last, (SELECT max(id) FROM queue_tasks), '') AS last, :reasons AS reasons,
+        :states = '["retrying"]' AS is_for_retrying,
         :key AS key, :group AS group_name, :tenant AS tenant, :owner AS owner, :meta AS meta,
         lower(:text) AS text, lower(:quoted) AS quoted, (
           SELECT min(max(task_id), coalesce(:last, '~')) FROM (

@@ -16,8 +16,9 @@ CREATE MACRO running_under (name) AS
   (SELECT count(*) FROM queue_locks WHERE queue IN (SELECT queue FROM _queue_members WHERE limit_name = :name));
 
 -- The reply is that of a plain exchange, with another line after each claim's, and the notifications last.
-CREATE CALL limited_exchange ON queue_limited_exchanges (acks, claims, room, check_leases, corrections) BEGIN
-  $begin_exchange(:acks, :room, :check_leases);
+CREATE CALL limited_exchange ON queue_limited_exchanges (acks, claims, room, check_leases, renews, run_times, corrections) BEGIN
+  $begin_exchange(:acks, :room, :check_leases, :renews);
+  $add_run_times(:run_times);
   DELETE FROM queue_limited_exchanges WHERE worker = NEW.worker;
 
   CALL correct_cost (**item.value) FROM $each(:corrections) item;

@@ -15,8 +15,6 @@ CREATE CALL checkpoint ON queue_checkpoints (steps, durable) BEGIN
   CALL note_progress (task => key, durable => value) FROM json_each(:durable);
 END;
 
-CREATE MACRO at (path) AS json_extract(item.value, :path);
-
 CREATE VERB note_progress ON queue_checkpoints (task TEXT, durable NUMBER) BEGIN
   UPDATE queue_tasks SET durable = max(durable, :durable), attempts = 0, stalls = 0 WHERE id = :task;
 END;
@@ -27,7 +25,16 @@ CREATE MACRO mark_durable (task) AS UPDATE queue_tasks SET durable = 2 WHERE id 
 
 -- A page of a task's steps by name, each as `Checkpoint` has it, whether more follow, and whether it has output.
 -- The values of the kind 'result' are read by `results`.
-CREATE QUERY steps ON queue_workflows (task, after, with_values) BEGIN
+CREATE QUERY steps ON queue_workflows (task, after) BEGIN
+  $page_of_steps(:task, :after, true);
+END;
+
+-- The same with no values, for those who only look.
+CREATE QUERY step_times (task, after) BEGIN
+  $page_of_steps(:task, :after, false);
+END;
+
+CREATE MACRO page_of_steps (task, after, with_values) AS
   $answer((
     SELECT json_array(json_group_array(json_array(name, kind, iif(kind = 'result' OR NOT :with_values, NULL, (
       SELECT value FROM _queue_steps WHERE $the_step(:task, page.name)
@@ -36,12 +43,11 @@ CREATE QUERY steps ON queue_workflows (task, after, with_values) BEGIN
     FROM (
       SELECT *, total(size) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before FROM (
         SELECT name, kind, started, ended, until, rowid AS number,
-          iif(kind = 'result', 0, octet_length(value)) * (SELECT :with_values) AS size
+          iif(kind = 'result', 0, octet_length(value)) * :with_values AS size
         FROM _queue_steps WHERE task = :task AND name > :after ORDER BY name LIMIT 2500
       )
     ) page WHERE before < $reply_bytes
   ));
-END;
 
 -- End a wait. A task that is about to park is told by its lock, and `settle` then makes it ready.
 CREATE VERB unpark ON queue_admissions (task TEXT) BEGIN
@@ -57,16 +63,16 @@ CREATE VERB unpark ON queue_admissions (task TEXT) BEGIN
   INSERT INTO _queue_wakeups (queue) SELECT queue FROM queue_tasks WHERE changes() > 0 AND id = :task ON CONFLICT DO NOTHING;
 END;
 
--- Drop a step of an ended task, with all that were stored after it. Replies with whether there was one.
+-- Drop a step of an ended task, with all that were begun or stored after it. Replies with whether there was one.
 CREATE COMMAND rewind (task, name) BEGIN
   $reply(false);
-  CALL rewind_from (call => NEW.id, task => task, queue => NEW.queue, number => rowid)
+  CALL rewind_from (call => NEW.id, task => task, queue => NEW.queue, number => rowid, started => started)
   FROM _queue_steps WHERE $the_step(:task, :name) AND $state_here(:task) IN $ended;
 END;
 
-CREATE VERB rewind_from ON queue_commands (call TEXT, task TEXT, queue TEXT, number NUMBER) BEGIN
+CREATE VERB rewind_from ON queue_commands (call TEXT, task TEXT, queue TEXT, number NUMBER, started NUMBER) BEGIN
   CALL drop_step (task => task, queue => :queue, name => name)
-  FROM _queue_steps WHERE task = :task AND +rowid >= :number AND kind != 'result' ORDER BY name;
+  FROM _queue_steps WHERE task = :task AND (+rowid >= :number OR started >= :started) AND kind != 'result' ORDER BY name;
 
   UPDATE queue_commands SET reply = true WHERE id = :call;
 END;
@@ -81,6 +87,9 @@ END;
 
 -- One bounded step of deleting what a deleted task has left.
 CREATE VERB delete_run ON queue_commands (queue TEXT, task TEXT, most NUMBER) BEGIN
+  UPDATE queue_status SET output_deleted = true
+  WHERE id = :task AND (SELECT 1 FROM queue_output WHERE task = :task ORDER BY position);
+
   CALL delete_run_row (step => rowid) FROM _queue_steps WHERE task = :task ORDER BY name LIMIT :most;
   CALL delete_run_row (signal => id) FROM _queue_signals WHERE task = :task ORDER BY name LIMIT :most;
   CALL delete_run_row (output => id) FROM queue_output WHERE task = :task ORDER BY position LIMIT :most;

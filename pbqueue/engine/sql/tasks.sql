@@ -74,3 +74,24 @@ CREATE QUERY parked_page (state, reasons, due = '', id = '') BEGIN
     ORDER BY due, id LIMIT 250
   ));
 END;
+
+-- The tasks that wait for their next attempt.
+CREATE MACRO retrying AS attempts > 0 AND state = 'scheduled' AND parked_on = '' AND failed_reason != '';
+
+CREATE QUERY retrying_page (due = '', id = '') BEGIN
+  $page((
+    SELECT id, updated AS since, substr(failed_reason, 1, 4000) AS reason, json_object('due', due, 'id', id) AS cursor
+    FROM queue_tasks WHERE queue = NEW.queue AND $retrying AND (due, id) > (:due, :id) ORDER BY due, id LIMIT 250
+  ));
+END;
+
+-- `show`, for the first tasks of the page that the query `verb` gives with `params`.
+CREATE QUERY show_first (verb, params, most, payloads) BEGIN
+  INSERT INTO queue_queries (verb, id, queue, params) VALUES (:verb || '.' || $build, NEW.id || '+', NEW.queue, :params);
+
+  INSERT INTO queue_queries (verb, id, params)
+  SELECT 'show.' || $build, NEW.id, json_object('payloads', :payloads, 'ids', json_group_array($at('$[0]')))
+  FROM json_each((SELECT reply FROM queue_queries WHERE id = NEW.id || '+'), '$[1]') item WHERE item.key < :most;
+
+  DELETE FROM queue_queries WHERE id = NEW.id || '+';
+END;

@@ -76,8 +76,8 @@ CREATE MACRO count_up_to (rows, limit) AS (SELECT count(*) FROM (SELECT 1 :rows 
 
 -- One bounded step towards having the tenant's first tasks ready, as many as its cap has room for.
 CREATE VERB fit_tenant ON queue_commands (queue TEXT, tenant TEXT, most NUMBER) BEGIN
-  SELECT RAISE(IGNORE) WHERE iif(:tenant = $no_tenant, EXISTS (
-    SELECT 1 FROM _queue_follow_ups WHERE queue = :queue AND state = 'cap_changed'
+  SELECT RAISE(IGNORE) WHERE iif(:tenant = $no_tenant, (
+    SELECT 1 FROM _queue_follow_ups WHERE queue BETWEEN :queue AND :queue AND state = 'cap_changed' ORDER BY queue
   ), false);
 
   CALL fit_to_room (

@@ -1,10 +1,15 @@
 -- Workers: who they are, and what becomes of the tasks of one that is gone.
 
--- A worker calls more often than this.
-CREATE MACRO live_workers AS (
-  SELECT id FROM _queue_workers WHERE seen > $clock - 100
-  UNION SELECT worker FROM queue_exchanges WHERE created > $after(-100) AND reply != ''
+-- A worker says for how long it may be silent. One that has only its renewals to make is known by its locks,
+-- and so is one that has died.
+CREATE MACRO last_seen AS
+  max(known.seen, coalesce((SELECT $epoch(created) FROM queue_exchanges WHERE worker = known.id), 0));
+CREATE MACRO is_alive AS (
+  known.id IN (SELECT worker_id FROM queue_locks WHERE expires > $now AND NOT overdue)
+  OR $last_seen > $clock - coalesce(json_extract(known.info, '$.silence'), 100)
+    AND known.id NOT IN (SELECT worker_id FROM queue_locks WHERE expires < $after(-3))
 );
+CREATE MACRO live_workers AS (SELECT id FROM _queue_workers known WHERE $is_alive);
 
 -- `queues` maps each queue that the worker takes from to its failed_ttl. Replies with how many
 -- other workers take from each, and with the ids of the collections that are bound to them.
@@ -39,7 +44,6 @@ END;
 -- supervisor does, and `dead` frees their locks. Replies with whether any are left.
 CREATE COMMAND leave (pattern, dead) BEGIN
   DELETE FROM _queue_workers WHERE id GLOB :pattern;
-  UPDATE queue_exchanges SET reply = '' WHERE worker GLOB :pattern;
   CALL stop_schedules ();
 
   CALL stall (task => task) FROM queue_locks WHERE :dead AND worker_id GLOB :pattern LIMIT 250;
@@ -73,12 +77,10 @@ CREATE QUERY workers () BEGIN
   $answer(json_object(
     'clock', $clock,
     'workers', json((
-      SELECT json_group_array(json_array(id, started, max(seen, coalesce(
-        (SELECT $epoch(created) FROM queue_exchanges WHERE worker = known.id), 0
-      )), json(info))) FROM _queue_workers known
+      SELECT json_group_array(json_array(id, started, $last_seen, $is_alive, json_remove(info, '$.silence', '$.pace', '$.is_limited'))) FROM _queue_workers known
     )),
     'locks', json((
-      SELECT json_group_array(json_array(worker_id, task, queue, $epoch(created), $epoch(expires), progress, message))
+      SELECT json_group_array(json_array(worker_id, task, queue, $epoch(created), $epoch(expires), progress, message, cancel > 0))
       FROM queue_locks
     ))
   ));

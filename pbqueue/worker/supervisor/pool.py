@@ -6,6 +6,7 @@ import os
 import time
 from multiprocessing.connection import wait
 
+from pbqueue.wire import budget
 from pbqueue.worker.supervisor import helpers, logs
 from pbqueue.worker.supervisor.loading import Target
 from pbqueue.worker.supervisor.logs import log
@@ -43,7 +44,7 @@ class Pool:
     def run(self) -> None:
         """Returns after a stop or a burst. Raises `WorkerError` if the pool gives up."""
         logs.configure(self._plan)
-        with self._signals:
+        with self._signals, budget.shared_by_pool(len(self._slots)):
             try:
                 self._supervise()
             finally:

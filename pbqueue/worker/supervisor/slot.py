@@ -5,7 +5,7 @@ import secrets
 import signal
 
 from pbqueue.wire.settings import Settings
-from pbqueue.worker.claims import RENEWALS_PER_LEASE
+from pbqueue.worker.claims import renewal_gap
 from pbqueue.worker.supervisor import child
 from pbqueue.worker.supervisor.logs import log
 from pbqueue.worker.supervisor.messages import Beat, Failed, Finished, Logins, Message, Ready, Stuck
@@ -92,7 +92,7 @@ class Life:
         if self.ready and not self.last_word:
             # It must be dead before its leases run out, or a retry could overlap with it.
             # They were renewed at most one period before it froze.
-            safe = self.ready.shortest_lease * (1 - 1 / RENEWALS_PER_LEASE)
+            safe = self.ready.shortest_lease - renewal_gap(self.ready.shortest_lease)
             if (silence := now - self._heard_at) > max(safe, LEAST_SILENCE):
                 return f"it was frozen for {silence:.1f} s, which is most of its lease"
         return ""

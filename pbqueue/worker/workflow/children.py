@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 from pbqueue.engine import workflows
 from pbqueue.engine.bulk import NewChunk
 from pbqueue.engine.push import Chunk, Options, Stored
-from pbqueue.engine.workflows import IDS_PER_CALL, Checkpoint
+from pbqueue.engine.workflows import IDS_PER_CALL, Checkpoint, Kind
 from pbqueue.errors import PBQueueError, TaskNotFound, ending
 from pbqueue.model import options
 from pbqueue.model.options import Entry, PushOptions
@@ -89,12 +89,15 @@ class _SpawnChunk(Chunk):
     ) -> Steps[list[Stored]]:
         spawn, run = self._spawn, self._spawn.run
         groups, keys = ([o[name] for o in self.options if name in o] for name in ("group", "key"))
-        if (groups or keys) and (
-            yield from workflows.would_deadlock(session, run.task.id, self.queue, groups, keys)
+        after = list({one for given in self.options for one in given.get("after", ())})
+        if (groups or keys or after) and (
+            yield from workflows.would_deadlock(
+                session, run.task.id, self.queue, groups, keys, after
+            )
         ):
             raise Misuse(
-                f"Step {spawn.name!r} spawns a task with the group or the key of this task, or of "
-                "one above it. Each would wait for the other. Give the child another."
+                f"Step {spawn.name!r} spawns a task that would wait for this one, or for one above "
+                "it, by its group, its key or `after`. Each could wait for the other for ever."
             )
         own = {"step": spawn.name, "number": len(spawn.calls), "started": spawn.started}
         self.spawn = {**run.fence, **own, "is_last": spawn.is_single}
@@ -147,7 +150,10 @@ def join(run: Run, tasks: Iterable[Joinable[Any]], *, return_exceptions: bool) -
     yield from run.load()
     ids = [ref.id for ref in refs]
     pages = [ids[first : first + IDS_PER_CALL] for first in range(0, len(ids), IDS_PER_CALL)]
-    while (ends := (yield from _ends(run, pages))) is None:
+    yield from run.store_failed_joins()
+    # A retry starts the failed children, and has a join that raised look at them again.
+    on_failure: Kind = "join" if return_exceptions else "failed_join"
+    while (ends := (yield from _ends(run, pages, on_failure))) is None:
         yield from waits.wait(run, "join", str(len(ids)), None)
     results = [
         ref.decode(text or "null") if state == "succeeded" else _error(ref.id, state, text)
@@ -160,7 +166,7 @@ def join(run: Run, tasks: Iterable[Joinable[Any]], *, return_exceptions: bool) -
     return results
 
 
-def _ends(run: Run, pages: list[list[str]]) -> Steps[list[list[Any]] | None]:
+def _ends(run: Run, pages: list[list[str]], on_failure: Kind) -> Steps[list[list[Any]] | None]:
     """[state, result or reason] for each task, or None if some have not ended."""
     names = ["\\join " + hashlib.sha256(dump(page).encode()).hexdigest()[:24] for page in pages]
     whole = hashlib.sha256(dump(names).encode()).hexdigest()[:24]
@@ -172,13 +178,15 @@ def _ends(run: Run, pages: list[list[str]]) -> Steps[list[list[Any]] | None]:
         return None
     ends = []
     for name, page in zip(names, pages, strict=True):
-        if (some := (yield from _page_of_ends(run, name, page))) is None:  # one was retried
-            return (yield from _ends(run, pages))
+        if (some := (yield from _page_of_ends(run, name, page, on_failure))) is None:  # retried
+            return (yield from _ends(run, pages, on_failure))
         ends += some
     return ends
 
 
-def _page_of_ends(run: Run, name: str, ids: list[str]) -> Steps[list[list[Any]] | None]:
+def _page_of_ends(
+    run: Run, name: str, ids: list[str], on_failure: Kind
+) -> Steps[list[list[Any]] | None]:
     stored = run.find(name, "join", "failed_join")
     ends: dict[str, list[Any]] = json.loads(stored.value or "") if stored else {}
     if unread := [id for id in ids if id not in ends]:
@@ -190,9 +198,10 @@ def _page_of_ends(run: Run, name: str, ids: list[str]) -> Steps[list[list[Any]] 
         failures = {id: end for id, end in ends.items() if end[0] != "succeeded"}
         is_small = sum(len(text) + 40 for _, text in ends.values()) < SMALL_RESULTS
         value, now = dump(ends if is_small else failures), run.clock
-        yield from run.store(
-            Checkpoint(name, "failed_join" if failures else "join", value, now, now)
-        )
+        if failures:
+            run.failed_joins[name] = Checkpoint(name, on_failure, value, now, now)
+        else:
+            yield from run.store(Checkpoint(name, "join", value, now, now))
     return [ends[id] for id in ids]
 
 

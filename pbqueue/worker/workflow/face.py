@@ -161,7 +161,7 @@ class DurableJob:
         return self._emit(codec_for(Any).encode(chunk, "chunk"))
 
     def _emit(self, chunk: str) -> Steps[None]:
-        run, step = self._run, self._run.current_step()
+        run, step = self._run, self._run.step_at_work()
         if not step or self._claimed.stop:  # a step that is running may finish
             run.check()
         yield from run.load()
@@ -169,7 +169,7 @@ class DurableJob:
         if output.end >= MAX_CHUNKS:
             raise Misuse(f"A task emits at most {MAX_CHUNKS:,} chunks. Emit larger ones.")
         position = output.add(chunk, step.name if step else None)
-        if step and position is not None:
+        if step:
             step.chunks.append(position)
         if output.unsent_bytes > CALL_BYTES or self._claimed.claim.options.pulled:
             yield from run.call(output.flush())

@@ -1,7 +1,7 @@
 """What a job emits, on its way to the server.
 
-A reader's copy must end up as if the handler had run once. So a step's chunks stand only if the
-step is stored, and the others only if the last run emits them again. The rest are withdrawn.
+A reader's copy must end up as if the handler had run once. So a stored step's chunks stand, and
+the others only while the next run emits the same ones in order. The rest are withdrawn.
 """
 
 import hashlib
@@ -42,43 +42,47 @@ class Output:
         self.unsent_bytes = 0
         self._sending: Record | None = None
         """It is repeated as it is, by whoever comes first."""
-        self._to_repeat: deque[tuple[int, str]] = deque()
-        """The positions and digests of what earlier runs have emitted outside steps."""
+        self._to_repeat: deque[tuple[int, str, str]] = deque()
+        """What earlier runs have emitted outside stored steps: position, step and digest."""
+        self._unfinished: set[str] = set()
         self._to_withdraw: list[int] = []
         self.sent_at = -math.inf
 
     def load(self, stored_steps: Iterable[str]) -> Steps[None]:
-        stand, to_repeat, unfinished = set(map(_digest, stored_steps)), {}, set[int]()
+        stand, to_repeat = set(map(_digest, stored_steps)), {}
         while True:
-            page = yield from output.read(
-                self._task.queue.session, self._task.id, self.end, for_replay=True
-            )
+            page = yield from output.read(self._task.queue.session, self._task.id, self.end)
             for record in (record for record in page.records if record.position >= self.end):
                 steps = (step for step, count in record.steps for _ in range(count))
-                chunks = itertools.chain(record.chunks.split("\n"), itertools.repeat(""))
+                chunks = record.chunks.split("\n")
                 for position, step, chunk in zip(itertools.count(record.position), steps, chunks):
-                    if step == OUTSIDE_STEPS:
-                        to_repeat[position] = _digest(chunk)
-                    elif step not in stand:
-                        unfinished.add(position)
+                    if step not in stand:
+                        to_repeat[position] = position, step, _digest(chunk)
                 for position in record.withdrawn_positions():
                     to_repeat.pop(position, None)
-                    unfinished.discard(position)
                 self.end = record.end
             if not page.has_more:
-                self._to_repeat, self._to_withdraw = deque(to_repeat.items()), list(unfinished)
+                self._to_repeat = deque(to_repeat.values())
+                self._unfinished = {step for _, step, _ in self._to_repeat}
                 return
 
-    def add(self, chunk: str, step: str | None) -> int | None:
-        """Returns its position, unless an earlier run has emitted it."""
+    def add(self, chunk: str, step: str | None) -> int:
+        """Returns its position, which is an old one if an earlier run has emitted it."""
+        label = OUTSIDE_STEPS if step is None else _digest(step)
         with self._lock:
-            if step is None and self._to_repeat:
-                if self._to_repeat[0][1] == _digest(chunk):
-                    self._to_repeat.popleft()
-                    return None
+            if self._to_repeat and self._to_repeat[0][1:] == (label, _digest(chunk)):
+                return self._to_repeat.popleft()[0]
+            self._give_up_repeating()
+            self._withdraw()
+            return self._append(chunk, label)
+
+    def end_step(self, step: str) -> None:
+        """Before its checkpoint, after which all chunks under its name stand."""
+        label = _digest(step)
+        with self._lock:
+            if label in self._unfinished and any(one[1] == label for one in self._to_repeat):
                 self._give_up_repeating()
             self._withdraw()
-            return self._append(chunk, OUTSIDE_STEPS if step is None else _digest(step))
 
     def abandon(self, positions: list[int]) -> None:
         """They stay readable until something takes their place."""
@@ -91,7 +95,7 @@ class Output:
             self._withdraw()
 
     def _give_up_repeating(self) -> None:
-        self._to_withdraw += (position for position, _ in self._to_repeat)
+        self._to_withdraw += (position for position, _, _ in self._to_repeat)
         self._to_repeat.clear()
 
     def _withdraw(self) -> None:

@@ -1,6 +1,7 @@
 """One run of a handler that uses durable steps: what is stored, and what is under way."""
 
 import contextvars
+import math
 import threading
 import time
 from typing import TypeVar
@@ -12,6 +13,7 @@ from pbqueue.errors import AlreadySettled, Fail, InvalidOption, LeaseLost, Parke
 from pbqueue.model import options
 from pbqueue.wire import records
 from pbqueue.wire.calls import Refused
+from pbqueue.wire.session import on_behalf_of
 from pbqueue.wire.steps import Pause, SingleFlight, Steps, caller
 from pbqueue.worker import heartbeat, write_back
 from pbqueue.worker.claims import ClaimedTask
@@ -35,12 +37,16 @@ class Activity:
     def __init__(self, run: "Run", name: str = "") -> None:
         self.run = run
         self.name = name
+        self.began = time.monotonic()
+        self.started = math.inf
+        """On the server's clock. A step began no later than what it replays inside it."""
         self.outer = run.current_step()
         self.waits = 0
         """How many waits inside it are holding it up."""
         self.writes: records.Writes | None = None
         self.chunks: list[int] = []
         """The positions of what it has emitted."""
+        self.inner_names: list[str] = []
 
 
 in_step: contextvars.ContextVar[Activity | None] = contextvars.ContextVar("step", default=None)
@@ -54,8 +60,13 @@ class Run:
         self.stored: dict[str, Checkpoint] = {}
         self.names: dict[str, Kind] = {}
         """Those that this run has used."""
-        self.counts: dict[str, int] = {}
-        """Of receives, by name."""
+        self.counts: dict[str, dict[str, int]] = {}
+        """Of receives, by the step that they are in and their name."""
+        self.threads: set[int] = set()
+        """Those that have begun a step."""
+        self.longest_step = 0.0
+        self.failed_joins: dict[str, Checkpoint] = {}
+        """They are stored only if the handler carries on. If not, its next attempt looks again."""
         self.children = 0
         self.active: set[Activity] = set()
         self.waiting: dict[object, tuple[str, str, float | None]] = {}
@@ -75,6 +86,16 @@ class Run:
     def current_step(self) -> Activity | None:
         step = in_step.get()
         return step if step and step.run is self and step in self.active else None
+
+    def step_at_work(self) -> Activity | None:
+        """Also for a thread that a step's function has started, which has none of its context."""
+        is_helper = (
+            threading.get_ident() not in self.threads and on_behalf_of.get() is not self.task
+        )
+        if (step := self.current_step()) or not is_helper:
+            return step
+        steps = (one for one in list(self.active) if one.name)
+        return max(steps, key=lambda one: one.began, default=None)
 
     def check(self) -> None:
         """Nothing new begins in a run that is ending."""
@@ -118,6 +139,8 @@ class Run:
         if not self._is_loaded:
             self.stored, self.output, self._is_loaded = stored, output, True
             self._bytes = sum(len(one.value or "") for one in found)
+            took = (one.ended - one.started for one in found if one.kind == "step" and one.ended)
+            self.longest_step = max(took, default=0)
 
     def open(self, name: object, kind: Kind) -> Steps[Checkpoint | None]:
         """Take a name for this run. Returns what is stored under it, if that is of this kind."""
@@ -132,9 +155,13 @@ class Run:
         try:
             if not self._is_loaded:
                 yield from self.load()
+            if self.failed_joins:
+                yield from self.store_failed_joins()
         except BaseException:
             del self.names[checked]
             raise
+        if outer := self.current_step():
+            outer.inner_names.append(checked)
         return self.find(checked, kind)
 
     def find(self, name: str, *kinds: Kind) -> Checkpoint | None:
@@ -143,9 +170,27 @@ class Run:
             raise Misuse(
                 f"A task holds at most {MAX_STEPS:,} steps. Have it push a new task to carry on."
             )
-        return stored if stored and stored.kind in kinds else None
+        if not (stored and stored.kind in kinds):
+            return None
+        outer = self.current_step()
+        while outer:
+            outer.started, outer = min(outer.started, stored.started), outer.outer
+        return stored
+
+    def forget(self, step: Activity) -> None:
+        """It has raised, and the handler may try it again, with all that it has begun."""
+        names = {step.name, *step.inner_names}
+        for name in names:
+            self.names.pop(name, None)
+            self.counts.pop(name, None)
+        if self.output:
+            self.output.abandon(step.chunks)
 
     # Storing.
+
+    def store_failed_joins(self) -> Steps[None]:
+        while self.failed_joins:
+            yield from self.store(self.failed_joins.popitem()[1])
 
     def store(self, checkpoint: Checkpoint, writes: records.Writes | None = None) -> Steps[None]:
         """If this is interrupted, `close` stores it."""

@@ -1,6 +1,7 @@
 """A step: a function whose result is stored, so that it does not run again."""
 
 import inspect
+import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -11,7 +12,8 @@ from pbqueue.errors import Fail, PayloadError
 from pbqueue.model import annotations, options
 from pbqueue.model.codec import Codec, Loose, codec_for
 from pbqueue.wire.steps import Steps
-from pbqueue.worker import heartbeat
+from pbqueue.worker import heartbeat, outcomes
+from pbqueue.worker.claims import Completion
 from pbqueue.worker.workflow.run import Activity, Misuse, Run, in_step
 
 _LOOSE = Loose()
@@ -30,7 +32,7 @@ class Step(Activity):
         self.is_stored = stored is not None
         self._codec = codec
         self._text = stored.value if stored else None
-        self._started = run.clock
+        self.started = run.clock
         self._has_result = False
 
     def result(self) -> Any:
@@ -50,8 +52,10 @@ class Step(Activity):
             self._text = self._codec.encode(value, f"result of step {self.name!r}")
         except PayloadError as error:
             raise Unstorable(str(error)) from None
-        checkpoint = Checkpoint(self.name, "step", self._text, self._started, self.run.clock)
+        checkpoint = Checkpoint(self.name, "step", self._text, self.started, self.run.clock)
         self._has_result = True
+        if self.run.output:
+            self.run.output.end_step(self.name)
         try:
             yield from self.run.store(checkpoint, self.writes)
         except Exception:
@@ -61,21 +65,36 @@ class Step(Activity):
 
     def __exit__(self, *_: object) -> None:
         in_step.reset(self._token)
-        if not self._has_result:  # so the handler may try it again
-            del self.run.names[self.name]
-            if self.run.output:
-                self.run.output.abandon(self.chunks)
+        if not self._has_result:
+            self.run.forget(self)
+        elif self.outer:
+            self.outer.inner_names += self.inner_names
+        self.run.longest_step = max(self.run.longest_step, time.monotonic() - self.began)
         self.run.rest(self)
 
 
 def begin(run: Run, name: str, function: Callable[..., Any]) -> Steps[Step]:
     codec = _codec_of(function)
     stored = yield from run.open(name, "step")
+    run.threads.add(threading.get_ident())
     if not stored:
+        _give_back_if_stopping(run)
         if time.monotonic() > run.task.claim.good_until:  # another worker may be running it
             yield from run.call(heartbeat.touch(run.task))
         run.check()
     return Step(run, name, codec, stored)
+
+
+def _give_back_if_stopping(run: Run) -> None:
+    """A step that the worker's grace would cut off would be paid for twice."""
+    task, stop_by = run.task, run.task.claim.stop_by()
+    is_late = stop_by and time.monotonic() + 1.5 * run.longest_step > stop_by
+    if (
+        is_late
+        and task.progressed
+        and not (task.chosen or task.claim.options.pulled or run.current_step())
+    ):
+        task.chosen = Completion(task, outcomes.given_back_between_steps(task))
 
 
 def _codec_of(function: Callable[..., Any]) -> Codec[Any]:

@@ -24,11 +24,14 @@ LOOK_GAP = 0.02
 ASK_GAP = 2.0
 
 
-def sleep(run: Run, name: str, until: object) -> Steps[None]:
+def end_of_sleep(run: Run, until: object) -> float:
     if isinstance(until, datetime):
-        ends = options.moment("A sleep's end", until)
-    else:
-        ends = run.clock + options.seconds("A sleep", until)
+        return options.moment("A sleep's end", until)
+    return run.clock + options.seconds("A sleep", until)
+
+
+def sleep(run: Run, name: str, until: object) -> Steps[None]:
+    ends = end_of_sleep(run, until)
     if not (stored := (yield from run.open(name, "sleep"))):
         stored = Checkpoint(name, "sleep", None, run.clock, None, ends)
         yield from run.store(stored)
@@ -42,8 +45,7 @@ def receive(run: Run, name: str, kind: Any, timeout: object) -> Steps[Any]:
     """A signal that does not fit is set aside, since the sender can still send one that does."""
     codec, seconds = codec_for(kind), options.seconds_or_none("timeout", timeout)
     yield from run.open(name, "receive")
-    number = run.counts[name] = run.counts.get(name, 0) + 1
-    step, misfit = name if number == 1 else f"{name}\\{number}", None
+    step, misfit = _next_receive(run, name), None
     stored = run.find(step, "receive")
     while not (stored and stored.ended):
         asking = workflows.receive(run.session, run.fence, step, name, seconds, misfit)
@@ -61,6 +63,14 @@ def receive(run: Run, name: str, kind: Any, timeout: object) -> Steps[Any]:
     if stored.value is None:
         raise WaitTimeout(f"Task {run.task.id} was sent no {name!r} in time.")
     return codec.decode(stored.value, f"signal {name!r}")
+
+
+def _next_receive(run: Run, name: str) -> str:
+    """Its checkpoint's name. Those in a step count by themselves, since a replay may skip them."""
+    scope = outer.name if (outer := run.current_step()) else ""
+    counts = run.counts.setdefault(scope, {})
+    number = counts[name] = counts.get(name, 0) + 1
+    return f"{name}\\{number} {scope}".rstrip() if scope or number > 1 else name
 
 
 def wait(run: Run, kind: str, name: str, until: float | None) -> Steps[None]:

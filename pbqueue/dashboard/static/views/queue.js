@@ -1,6 +1,12 @@
 // One queue: why it stands as it does, its failures by cause, and its tasks.
 
-import { pauseButton, retryAllButton, retryCauseButton, taskButton } from "../actions.js";
+import {
+  pauseButton,
+  retryAllButton,
+  retryCauseButtons,
+  taskButton,
+  tenantButtons,
+} from "../actions.js";
 import { charts, spanChoices } from "../charts.js";
 import { h } from "../dom.js";
 import { number, plural } from "../format.js";
@@ -16,14 +22,14 @@ import {
   taskLink,
   time,
 } from "../parts.js";
-import { changed } from "../route.js";
+import { changed, to } from "../route.js";
 
 const MEANINGS = {
   ready: "Ready tasks start as soon as a worker has room.",
   running: "Running tasks are held by a worker.",
   scheduled: "Scheduled tasks wait for their time, or for their next attempt.",
-  waiting: "Waiting tasks are behind another task of their group.",
-  blocked: "Blocked tasks wait for other tasks to succeed.",
+  waiting: "Waiting tasks are behind their group's head, or their tenant's cap.",
+  blocked: "Blocked tasks wait for other tasks, or for a signal.",
   failed: "Failed tasks have no attempt left, and stay until they are retried or swept.",
   succeeded: "A task that succeeds is deleted, unless its result is kept.",
   cancelled: "Cancelled tasks stay for a while, and are then swept.",
@@ -31,10 +37,12 @@ const MEANINGS = {
 };
 
 export function queue(data) {
-  const { queue, causes, history } = data;
+  const { queue, causes, tenants, history } = data;
   const limits = [
     queue.max_running && `At most ${number(queue.max_running)} running.`,
     queue.rate && `At most ${queue.rate} started.`,
+    queue.tenant_max_running && `At most ${number(queue.tenant_max_running)} for each tenant.`,
+    queue.limit && `It shares the limit ${queue.limit}.`,
   ].filter(Boolean);
   return [
     heading(queue.queue, spanChoices(), pauseButton(queue)),
@@ -45,6 +53,7 @@ export function queue(data) {
     ),
     charts(history),
     causes.length > 0 && failures(data),
+    tenants.length > 0 && largestTenants(data),
     tasks(data),
   ];
 }
@@ -54,20 +63,33 @@ function failures({ queue, causes, now }) {
     h("p.mono.clipped", pattern),
     h("p.quiet.small", "For example ", taskLink(example)),
   ];
-  const others = queue.failed - causes.reduce((sum, cause) => sum + cause.count, 0);
+  const others = queue.failed - causes.reduce((sum, { count, retrying }) => sum + count - retrying, 0);
   const unlisted = `${plural(others, "more task")} failed. \`pbqueue errors\` lists all causes.`;
   return section(
     "Failures by cause",
-    retryAllButton(queue),
+    queue.failed > 0 && retryAllButton(queue),
     table(causes, ({ pattern }) => pattern, [
       ["Cause", "wide", cause],
-      ["Tasks", "figure", (cause) => count(cause.count, "bad")],
+      ["Failed", "figure", (cause) => count(cause.count - cause.retrying, "bad")],
+      ["Retrying", "figure", ({ retrying }) => count(retrying)],
       ["Latest", "figure", ({ latest }) => time(latest, now)],
-      ["", "action", (cause) => retryCauseButton(queue.queue, cause)],
+      ["", "action", (cause) => retryCauseButtons(queue.queue, cause)],
     ]),
     others > 0 && h("p.foot", sentence(unlisted)),
   );
 }
+
+const largestTenants = ({ queue, tenants }) =>
+  section(
+    "Largest tenants",
+    null,
+    table(tenants, ({ name }) => name, [
+      ["Tenant", "wide", ({ name }) => h("a", { href: to("search", { words: `tenant:"${name}"` }) }, name)],
+      ["Unfinished", "figure", ({ pending_tasks }) => count(pending_tasks)],
+      ["Running", "figure", ({ running }) => count(running)],
+      ["", "action", (tenant) => tenantButtons(queue.queue, tenant)],
+    ]),
+  );
 
 function tasks({ queue, state, tasks, more, now }) {
   const tab = (name) => [
@@ -81,10 +103,12 @@ function tasks({ queue, state, tasks, more, now }) {
     h("p.small", progress(task)),
   ];
   const [title, field] = state === "scheduled" ? ["Due", "due"] : ["Changed", "updated"];
+  const isToCome = !["failed", "succeeded", "cancelled", "expired"].includes(state);
+  const attempt = isToCome ? "Attempt" : "Attempts made";
   const columns = [
     ["Task", "id", ({ id }) => taskLink(id)],
     ["Payload", "wide", summary],
-    ["Attempts", "figure", ({ attempts }) => count(attempts)],
+    [attempt, "figure", ({ attempts }) => count(attempts + isToCome)],
     [title, "figure", (task) => task[field] && time(task[field], now)],
     ["", "action", taskButton],
   ];

@@ -1,26 +1,28 @@
 // All queues at a glance.
 
-import { pauseAllButton, pauseButton, resumeAllButton } from "../actions.js";
+import { pauseAllButton, pauseButton, pauseLimitButton, resumeAllButton } from "../actions.js";
 import { charts, spanChoices } from "../charts.js";
 import { h } from "../dom.js";
 import { duration, number } from "../format.js";
-import { count, empty, heading, queueLink, sentence, table } from "../parts.js";
+import { count, empty, heading, queueLink, section, sentence, table } from "../parts.js";
 import { to } from "../route.js";
 
 const STANDINGS = {
-  bad: " has no worker.",
+  bad: " has a problem.",
   warn: " is held up.",
   good: " is moving.",
   idle: " has nothing ready.",
 };
 
-export function queues({ queues, history, workers }) {
-  const anyPaused = queues.some((queue) => queue.paused);
+export function queues({ queues, history, workers, limits, all_paused }) {
+  const anyPaused = Boolean(all_paused) || queues.some((queue) => queue.paused);
   const anyActive = queues.some((queue) => !queue.paused);
   return [
     heading("Queues", spanChoices(), anyPaused && resumeAllButton(), anyActive && pauseAllButton()),
+    all_paused && h("div.card.why", h("p.status.warn", all_paused)),
     tiles(queues, workers),
     h("section.card", queues.length ? list(queues) : noQueues()),
+    limits.length > 0 && sharedLimits(limits),
     charts(history),
   ];
 }
@@ -57,6 +59,21 @@ function list(queues) {
     ["Failed", "figure", failed],
     ["", "action", pauseButton],
   ]);
+}
+
+function sharedLimits(limits) {
+  const used = (amount, most) => (most ? `${number(amount)} of ${most}` : h("span.quiet", "–"));
+  return section(
+    "Shared limits",
+    null,
+    table(limits, ({ name }) => name, [
+      ["Limit", "id", ({ name }) => h("strong", name)],
+      ["Queues", "wide", ({ queues }) => queues.map((queue) => [queueLink(queue), " "])],
+      ["Running", "figure", ({ running, max_running }) => used(running, max_running)],
+      ["Spent", "figure", ({ spent, rate }) => used(spent, rate)],
+      ["", "action", pauseLimitButton],
+    ]),
+  );
 }
 
 const oldestReady = ({ ready, oldest_ready }) =>

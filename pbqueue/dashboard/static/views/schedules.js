@@ -1,6 +1,7 @@
 // The stored schedules.
 
 import { h } from "../dom.js";
+import { exact } from "../format.js";
 import { badge, empty, heading, queueLink, table, time } from "../parts.js";
 
 const OVERDUE_AFTER = 60_000;
@@ -9,6 +10,7 @@ export function schedules({ schedules, now }) {
   const next = ({ next_at }) => [
     new Date(now) - new Date(next_at) > OVERDUE_AFTER && badge("overdue: is a worker up?", "warn"),
     time(next_at, now),
+    h("p.quiet.small", exact(next_at)),
   ];
   const list = table(schedules, ({ queue, name }) => JSON.stringify([queue, name]), [
     ["Name", "id", ({ name }) => h("strong", name)],

@@ -4,7 +4,7 @@ import { taskButton } from "../actions.js";
 import { h } from "../dom.js";
 import { indented, number } from "../format.js";
 import {
-  badge, heading, progress, queueLink, section, stateBadge, table, taskLink, time,
+  heading, progress, queueLink, section, stateBadge, table, taskLink, time,
 } from "../parts.js";
 import { run } from "./run.js";
 
@@ -14,11 +14,10 @@ const MOST_PARENTS = 50;
 export function task(view) {
   const { task, payload, now } = view;
   const text = (title, content) => section(title, null, h("pre", { tabindex: 0 }, content));
-  const stopping = task.cancel_requested && badge("asked to stop", "warn");
   const reason = ["cancelled", "expired"].includes(task.state) ? "Reason" : "Latest error";
   return [
     heading(
-      [h("span.mono", task.id), stateBadge(task.state), stopping],
+      [h("span.mono", task.id), stateBadge(task.state)],
       taskButton(task),
     ),
     facts(task, now),
@@ -32,6 +31,7 @@ export function task(view) {
 
 function facts(task, now) {
   const when = (moment) => moment && time(moment, now);
+  const isRunning = task.state === "running";
   const parents = task.after.slice(0, MOST_PARENTS).map((id) => [taskLink(id), " "]);
   const unlisted = task.after.length - parents.length;
   const all = [
@@ -40,12 +40,14 @@ function facts(task, now) {
     ["Changed", when(task.updated)],
     [ENDED.includes(task.state) ? "To be deleted" : "Due", when(task.due)],
     ["Expires", when(task.expires)],
-    ["Attempts", number(task.attempts)],
+    [isRunning ? "Attempt" : "Attempts made", task.attempts + isRunning],
     ["Stalls", task.stalls],
     ["Priority", task.priority],
     ["Key", task.key],
     ["Group", task.group],
     ["Spawned by", task.spawned_by && taskLink(task.spawned_by)],
+    ["Tenant", task.tenant],
+    ["Cost", task.cost !== 1 && number(task.cost)],
     ["Owner", task.owner],
     ["Worker", task.worker && h("a.mono", { href: "#/workers" }, task.worker)],
     ["Progress", task.state === "running" && (task.progress || task.message) && progress(task)],

@@ -3,9 +3,9 @@
 WITH wanted AS (SELECT :collection AS spec),
 live AS (SELECT * FROM _collections, wanted WHERE name = spec ->> 'name'),
 live_fields AS (SELECT value, lower(value ->> 'name') AS name FROM json_each((SELECT fields FROM live))),
--- A relation names its target here, whose id may be the npm package's.
+-- A relation names its target here, whose id may be the npm package's. All of ours are `system`, which :collection leaves out.
 our_fields AS (
-  SELECT value ->> 'name' AS name, json_remove(json_replace(value, '$.collectionId', coalesce(
+  SELECT value ->> 'name' AS name, json_remove(json_replace(json_set(value, '$.system', json('true')), '$.collectionId', coalesce(
     (SELECT id FROM _collections WHERE name = value ->> 'target'), value ->> 'collectionId'
   )), '$.target') AS value
   FROM wanted, json_each(spec, '$.fields')

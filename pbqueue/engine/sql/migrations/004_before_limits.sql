@@ -68,10 +68,10 @@ CREATE INDEX _queue_keys_by_end ON _queue_keys (until);
 CREATE TABLE _queue_admission (id INTEGER PRIMARY KEY CHECK (id = 1), holder TEXT, former TEXT);
 
 -- A histogram of running times.
-CREATE TABLE _queue_durations (
+CREATE TABLE _queue_run_times (
   minute INT,
   queue TEXT,
   bucket INT,
-  tasks INT NOT NULL,
+  runs REAL NOT NULL,
   PRIMARY KEY (minute, queue, bucket)
 ) WITHOUT ROWID;
