@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,6 +16,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A shell has its background jobs ignore SIGINT, which the tests' programs would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # No test may reach a server that the developer's own environment names.
 for name in ("URL", "EMAIL", "PASSWORD", "TOKEN", "AUTH_COLLECTION", "BUDGET"):

@@ -28,7 +28,8 @@ _ACTIONS = ("list", "view", "create", "update", "delete", "manage")
 # Realtime events follow the list rule.
 _GRANTS = {
     **dict.fromkeys(
-        (calls.PUSHES, calls.ADMISSIONS, calls.COMMANDS, calls.REPORTS), ("list", "view", "create")
+        (calls.PUSHES, calls.VARIED_PUSHES, calls.ADMISSIONS, calls.COMMANDS, calls.REPORTS),
+        ("list", "view", "create"),
     ),
     **dict.fromkeys((calls.EXCHANGES, calls.QUERIES, calls.WORKFLOWS), ("view", "create")),
     calls.LIMITED_EXCHANGES: ("view", "create"),

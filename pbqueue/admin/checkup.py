@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pbqueue.admin import bindings, health
 from pbqueue.admin.phrases import command, count, some
 from pbqueue.client.connection import Connection
-from pbqueue.engine import calls, queues, schedules, workers
+from pbqueue.engine import calls, limits, queues, schedules, workers
 from pbqueue.engine.disk import CannotWrite
 from pbqueue.engine.install import access, live, schema, steps
 from pbqueue.errors import LoginError, PBQueueError, SchemaError, SettingsError, UnsupportedServer
@@ -197,6 +197,16 @@ def _queues(session: Session) -> Steps[list[Finding]]:
     if checkup.all_paused_note:
         fix = "Run `pbqueue resume --all`."
         findings.append(Finding("queues", "warning", checkup.all_paused_note, fix))
+    for shared in (yield from limits.shared(session)):
+        if shared.paused and not shared.paused_until:
+            fix = f"Run {command('resume', '--limit', shared.name)}."
+            findings.append(
+                Finding("queues", "warning", f"The limit {shared.name} is paused.", fix)
+            )
+        elif shared.queues and not (shared.rate or shared.max_running):
+            message = f"The limit {shared.name} of {shared.queues[0]} limits nothing."
+            fix = f"Set it with {command('limit', shared.name)}, or correct its name."
+            findings.append(Finding("queues", "warning", message, fix))
     for info in infos:
         if info.paused and not info.paused_until:
             fix = f"Run {command('resume', info.queue)}."

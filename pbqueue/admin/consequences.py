@@ -15,12 +15,16 @@ from pbqueue.wire.steps import Steps, done
 
 @dataclass(frozen=True)
 class Consequences:
-    tasks: int
-    """How many were asked for."""
+    ids: frozenset[str]
+    """Of those that were asked for."""
     cancelled: dict[str, int]
     """By queue, the others that wait for them or that they have spawned, at any depth."""
     spawners: int
     """How many other tasks have spawned some of them, and may yet join them."""
+
+    @property
+    def tasks(self) -> int:
+        return len(self.ids)
 
     def sentence(self, verb: str = "cancels") -> str:
         """Empty if nothing else is touched."""
@@ -48,7 +52,7 @@ def of_ids(session: Session, ids: list[str]) -> Steps[Consequences]:
                     seen.add(other)
                     cancelled[queue] += is_unfinished
                     to_read += [(other, "")] if may_have_more else []
-    return Consequences(len(ids), dict(+cancelled), len(spawners - seen - {None}))
+    return Consequences(frozenset(ids), dict(+cancelled), len(spawners - seen - {None}))
 
 
 def of_selection(

@@ -58,9 +58,10 @@ def explain(
     if overdue and not info.pending_tasks:
         verdict = "has no worker that answers"
     faults = [one for one in (yield from bindings.faults(session)) if one.queue == info.queue]
-    more = [f"{one.message} {one.fix}" for one in overdue] + [
-        f"{one.message} {one.fix}" for one in faults
-    ]
+    more = [f"{one.message} {one.fix}" for one in overdue]
+    if "pbqueue worker" in verdict:
+        more = [one.replace(f" {health.START_ONE}", "") for one in more]
+    more += (f"{one.message} {one.fix}" for one in faults)
     return " ".join([f"{info.queue} {verdict}.", *more])
 
 

@@ -92,6 +92,8 @@ def retry(
             done = admin.retry_cause(target.connection, queue, cause, **given)
     tasks = count(done, "retrying task" if now else f"{state} task")
     say(f"{'Would retry' if dry_run else 'Retried'} {tasks} of {queue}.")
+    if done and state == "cancelled":
+        say("Any that were cancelled because of those start again too.")
 
 
 def _retry_one(queue: "Queue", id: str, from_step: str | None, now: bool) -> None:
@@ -256,7 +258,7 @@ def purge(
 
 
 def _end_many(queue: "Queue", verb: str, selection: "Selection", dry_run: bool, yes: bool) -> None:
-    """What was counted becomes the limit, so that no more end than the user has agreed to."""
+    """Only the tasks that were counted end, since the user has agreed to those."""
     from pbqueue.admin import consequences
     from pbqueue.admin.phrases import count
     from pbqueue.engine import actions
@@ -276,7 +278,8 @@ def _end_many(queue: "Queue", verb: str, selection: "Selection", dry_run: bool, 
         return
     confirm(f"{verb.capitalize()} {found}? {also.sentence()}".strip(), yes or not also.tasks)
     with progress(f"Tasks {past.lower()}") as advance:
-        done = run(act(session, queue.name, selection._replace(limit=also.tasks), False, advance))
+        agreed = selection._replace(limit=also.tasks, was_counted=also.ids.__contains__)
+        done = run(act(session, queue.name, agreed, False, advance))
     said = [f"{past} {count(done, noun)} of {queue.name}.", also.sentence("cancelled")]
     if verb == "cancel" and queue.stats().running:
         said.insert(1, "Any that run were only asked to stop.")

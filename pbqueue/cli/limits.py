@@ -74,9 +74,16 @@ def resume(queue: OneQueue = None, all: All = False, limit: Shared = None, url: 
     Example:
       pbqueue resume emails
     """
-    target, name = _target(queue, all, limit, url, new=False)
+    from pbqueue.admin.names import require_queue
+    from pbqueue.admin.phrases import command
+
+    target, name = _target(queue, all, limit, url, new=True)
+    if queue is not None:
+        require_queue(connection := connect(url), queue)
     target.resume()
     say(f"Resumed {name}.")
+    if queue is not None and (info := selected(connection, queue)[0]).limit and info.limit_paused:
+        say(f"Its limit is still paused: {command('resume', '--limit', info.limit)} ends that.")
 
 
 def _target(

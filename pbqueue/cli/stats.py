@@ -113,7 +113,7 @@ def limits(info: "QueueInfo") -> list[str]:
         f"max_running={info.max_running}": info.max_running,
         f"rate={info.rate}": info.rate,
         f"tenant_max_running={info.tenant_max_running}": info.tenant_max_running,
-        f"limit={info.limit}": info.limit,
+        f"limit={info.limit}{' (paused)' * info.limit_paused}": info.limit,
     }
     return [note for note, applies in notes.items() if applies]
 

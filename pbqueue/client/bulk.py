@@ -1,6 +1,7 @@
 """`push_many`: a stream of tasks stored chunk by chunk, and errors that say how far it got."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import AsyncIterable, Iterable, Iterator
 from typing import Any, Generic, Protocol, Self, TypeVar
@@ -9,7 +10,7 @@ from pbqueue.client.connection import Connection
 from pbqueue.client.ref import TaskRef
 from pbqueue.engine.bulk import BulkPush, NewChunk, Row
 from pbqueue.engine.calls import CALL_BYTES
-from pbqueue.engine.push import PLAIN_ROWS, Chunk, Options, Stored
+from pbqueue.engine.push import ROWS, Chunk, Options, Stored
 from pbqueue.errors import InvalidOption, PayloadError, PBQueueError, TaskNotKept
 from pbqueue.model import options
 from pbqueue.model.codec import Codec
@@ -50,7 +51,7 @@ async def apush_many(queue: Target[R], tasks: object, given: PushOptions) -> lis
         rows, size = list[Row](), 0
         async for task in tasks:
             rows.append(pushing.row(len(pushing.refs) + len(rows), task))
-            if (size := size + len(rows[-1][0])) > CALL_BYTES or len(rows) == PLAIN_ROWS:
+            if (size := size + len(rows[-1][0])) > CALL_BYTES or len(rows) == ROWS:
                 await arun(pushing.store(rows))
                 rows, size = [], 0
         await arun(pushing.store(rows))
@@ -76,10 +77,15 @@ class _Pushing(Generic[R]):
     def __init__(self, queue: Target[R], given: PushOptions, new_chunk: NewChunk) -> None:
         self._queue = queue
         self._given = given
-        self._common = queue.checked(given)
+        has_key = given.get("key") is not None
+        queue.checked(given if has_key else given | {"key": "each entry may have its own"})
         self._encode = queue.codec.encode
         self._push = BulkPush(queue.connection.session, queue.name, new_chunk)
         self.refs: list[TaskRef[R]] = []
+
+    @functools.cached_property
+    def _common(self) -> Options:
+        return self._queue.checked(self._given)
 
     def row(self, index: int, task: object) -> Row:
         try:

@@ -37,6 +37,15 @@ class Counted(Action):
     limit: int | None = Field(None, ge=0)
 
 
+class Ending(Counted):
+    last: str = "~"
+    """The newest of the tasks that were counted. Later ones are spared."""
+
+    def of_tenant(self, tenant: str) -> Selection:
+        selection = Selection.parse(None, self.limit, None, None, None, {"tenant": tenant})
+        return selection._replace(was_counted=lambda id: id <= self.last)
+
+
 class Retry(Counted):
     """One task, the tasks of one cause, or with neither all that failed."""
 
@@ -73,7 +82,7 @@ class Restart(Action):
         return {"count": await arun(retrying)}
 
 
-class Cancel(Counted):
+class Cancel(Ending):
     """One task, or a tenant's."""
 
     id: Id | None = None
@@ -83,7 +92,8 @@ class Cancel(Counted):
         session, queue = connection.session, Queue(self.queue, connection=connection)
         if self.tenant is not None and self.id is None:
             if not self.dry_run:
-                count = await queue.acancel(tenant=self.tenant, limit=self.limit)
+                selection = self.of_tenant(self.tenant)
+                count = await arun(actions.cancel_all(session, queue.name, selection, False, None))
                 return {"count": count, "stopping": bool(await _running(queue, self.tenant))}
             return await _count(queue, self.tenant, actions.UNFINISHED)
         if self.id is None or self.tenant is not None:
@@ -95,7 +105,7 @@ class Cancel(Counted):
         return {"count": count, "stopping": bool(shown and shown.status.state == "running")}
 
 
-class Purge(Counted):
+class Purge(Ending):
     """All of a tenant's tasks that are not running."""
 
     tenant: str
@@ -104,7 +114,12 @@ class Purge(Counted):
         queue = Queue(self.queue, connection=connection)
         if self.dry_run:
             return await _count(queue, self.tenant, actions.PURGEABLE)
-        return {"count": await queue.apurge(None, tenant=self.tenant, limit=self.limit)}
+        selection = self.of_tenant(self.tenant)
+        return {
+            "count": await arun(
+                actions.purge_all(connection.session, queue.name, selection, False, None)
+            )
+        }
 
 
 async def _running(queue: Queue, tenant: str) -> int:
@@ -118,7 +133,7 @@ async def _count(queue: Queue, tenant: str, states: list[State]) -> Answer:
 
 
 def _counted(found: consequences.Consequences) -> Answer:
-    return {"count": found.tasks, "also": found.sentence()}
+    return {"count": found.tasks, "also": found.sentence(), "last": max(found.ids, default="")}
 
 
 class Switch(Action):

@@ -185,7 +185,7 @@ class Views:
 def _tone(info: QueueInfo, crew: list[WorkerInfo], checkup: Checkup) -> str:
     if checkup.of(info.queue):
         return "bad"
-    if info.paused:
+    if info.paused or info.limit_paused:
         return "warn"
     if not (info.ready or info.running):
         return "idle"

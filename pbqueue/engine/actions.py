@@ -70,6 +70,8 @@ class Selection(NamedTuple):
     older_than: float | None = None
     newer_than: float | None = None
     filter: dict[str, Any] | None = None
+    was_counted: Callable[[str], bool] | None = None
+    """Whether a task is among those that someone has agreed to."""
 
     @classmethod
     def parse(
@@ -104,6 +106,7 @@ class Selection(NamedTuple):
     def matches(self, task: tasks.Listed) -> bool:
         return (
             (not self.error or self.error.lower() in type_and_message(task.reason).lower())
+            and (not self.was_counted or self.was_counted(task.id))
             and task.age >= (self.older_than or -FOR_EVER)
             and (self.newer_than is None or task.age <= self.newer_than)
         )

@@ -22,6 +22,7 @@ TASKS = "queue_tasks"
 STATS = "queue_stats"
 STATUS = "queue_status"
 PUSHES = "queue_pushes"
+VARIED_PUSHES = "queue_varied_pushes"
 EXCHANGES = "queue_exchanges"
 LIMITED_EXCHANGES = "queue_limited_exchanges"
 REPORTS = "queue_reports"
@@ -33,6 +34,7 @@ OUTPUT = "queue_output"
 QUERIES = "queue_queries"
 CALLS = (
     PUSHES,
+    VARIED_PUSHES,
     ADMISSIONS,
     EXCHANGES,
     LIMITED_EXCHANGES,

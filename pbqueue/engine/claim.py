@@ -16,6 +16,7 @@ from pbqueue.wire.steps import Steps
 
 TASKS_PER_CALL = 1000
 QUEUES_PER_CALL = 250
+NO_TENANT = "\\"
 
 
 class Ack(NamedTuple):
@@ -50,33 +51,33 @@ class Correction(NamedTuple):
 
 
 class Details(NamedTuple):
-    """Sent only with the tasks that have any."""
+    """Sent only as far as a task has any."""
 
-    attempts: int = 0
-    stalls: int = 0
     keep: bool = False
-    durable: int = 0
-    """See steps.sql."""
+    created: str = ""
+    due: str = ""
     group: str = ""
-    owner: str = ""
+    tenant_name: str = ""
     parents: str = ""
     """A JSON list of ids."""
+    attempts: int = 0
+    stalls: int = 0
+    durable: int = 0
+    """See steps.sql."""
+    owner: str = ""
     expires: float | None = None
     scheduled_for: float | None = None
-    created: float | None = None
-    due: float | None = None
-    meta: str = ""
     bound_record: str = ""
     """See worker/write_back.py."""
-    tenant: str | None = None
+    meta: str = ""
     cost: float = 1
 
-    @classmethod
-    def of(cls, sent: dict[str, Any]) -> "Details":
-        try:
-            return cls(**sent)
-        except TypeError:  # the engine of a later release sends more
-            return cls(**{name: sent[name] for name in cls._fields if name in sent})
+    @property
+    def tenant(self) -> str | None:
+        return None if self.tenant_name in ("", NO_TENANT) else self.tenant_name
+
+
+MOST_DETAILS = len(Details._fields)  # the engine of a later release may send more
 
 
 class ClaimReply(NamedTuple):

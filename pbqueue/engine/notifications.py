@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from pbqueue.engine import calls
-from pbqueue.engine.calls import ADMISSIONS, COMMANDS, PUSHES, REPORTS, STATUS, TASKS
+from pbqueue.engine.calls import ADMISSIONS, COMMANDS, PUSHES, REPORTS, STATUS, TASKS, VARIED_PUSHES
 from pbqueue.wire.calls import Call
 from pbqueue.wire.server import segment
 from pbqueue.wire.session import Session
@@ -19,7 +19,7 @@ RENEW_NOW = "\\"
 """No queue has this name. Waking it has workers renew their leases, and so hear of cancels."""
 MOST_NAMED = 3  # to wake more queues than this, one push wakes all
 
-PUSH_TOPICS = {PUSHES: "queue", ADMISSIONS: "queue", TASKS: "queue", STATUS: "queue"}
+PUSH_TOPICS = dict.fromkeys((PUSHES, VARIED_PUSHES, ADMISSIONS, TASKS, STATUS), "queue")
 """The collections whose events announce new tasks, with the fields to ask for."""
 COMMAND_TOPIC = {COMMANDS: "verb,queue"}
 OUTCOME_TOPIC = {REPORTS: "ended"}

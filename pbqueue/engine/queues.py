@@ -67,8 +67,7 @@ def with_work(session: Session, versions: dict[str, int], worker: str) -> Steps[
                 or queue["due"]
                 or (queue["least_version"] or 0) <= versions[info.queue]
             )
-            limit_paused_until = reply["settings"][info.queue]["limit_paused_until"]
-            is_paused = info.paused or limit_paused_until > reply["clock"]
+            is_paused = info.paused or info.limit_paused
             looks = bool(info.ready and fits and not is_paused) or not queue["is_counted"]
             looks |= bool(queue["tick_is_due"])
             if looks or info.running:
@@ -120,6 +119,7 @@ def _info(queue: dict[str, Any], reply: dict[str, Any]) -> QueueInfo:
         rate=settings["rate"],
         tenant_max_running=settings["tenant_max_running"],
         limit=settings["limit"],
+        limit_paused=settings["limit_paused_until"] > clock,
     )
 
 

@@ -1,6 +1,8 @@
 """What a worker says about the tasks that it holds: renewals, notes and outcomes."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Required, TypedDict
 
 from pbqueue.engine import calls
@@ -13,10 +15,11 @@ from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
 OUTCOMES_PER_CALL = 250
+SUCCESSES_PER_CALL = 1000
 
 
 class Outcome(TypedDict, total=False):
-    """How a job ended: the arguments of `settle` in report.sql."""
+    """How a job ended: the arguments of `settle` in report.sql, or a success for succeed.sql."""
 
     state: Required[State]
     wait: float
@@ -46,35 +49,41 @@ class Note(TypedDict, total=False):
 
 
 class ReportReply(NamedTuple):
-    refused: list[int]
-    """The numbers of the outcomes whose claims had lost their locks."""
+    refused: set[tuple[str, str]]
+    """The task and the claim of each outcome whose claim had lost its lock."""
     notifications: Notifications
 
 
-def fenced(task_id: str, claim: str, what: Outcome | Note) -> dict[str, Any]:
-    return {"task": task_id, "claim": claim, **what}
-
-
 def prepare(
-    notes: list[dict[str, Any]],
-    outcomes: list[dict[str, Any]],
+    notes: Iterable[tuple[str, str, Note]],
+    outcomes: Iterable[tuple[str, str, Outcome]],
     *,
     in_batch: bool = False,
     run_times: Rows | None = None,
 ) -> Call:
-    """`ended` is for the realtime event, which tells waiters which results to read."""
-    ended = " ".join(
-        outcome["task"]
-        for outcome in outcomes
-        if outcome["state"] != "succeeded" or not outcome.get("drop")
-    )
+    """Each note and outcome comes with its task and its claim."""
+    ended, others = list[str](), list[dict[str, Any]]()
+    alike = defaultdict[tuple[Any, ...], dict[str, str]](dict)
+    for task, claim, outcome in outcomes:
+        if not (drop := outcome.get("drop")):
+            ended.append(task)
+        if outcome["state"] == "succeeded":
+            kind = claim, outcome.get("wait"), outcome.get("attempts"), drop
+            alike[kind][task] = outcome.get("result", "")
+        else:
+            others.append({"task": task, "claim": claim, **outcome})
     params = {
-        "notes": notes,
-        "outcomes": outcomes,
+        "notes": [{"task": task, "claim": claim, **note} for task, claim, note in notes],
+        "successes": [
+            {"claim": claim, "wait": wait, "attempts": attempts, "drop": drop, "results": results}
+            for (claim, wait, attempts, drop), results in alike.items()
+        ],
+        "outcomes": others,
         "in_batch": in_batch,
         "run_times": run_times or [],
     }
-    return calls.prepare("report", params=params, ended=ended)
+    # The realtime event has `ended`, which tells waiters which results to read.
+    return calls.prepare("report", params=params, ended=" ".join(ended))
 
 
 def send(session: Session, call: Call) -> Steps[ReportReply]:
@@ -97,7 +106,7 @@ def skip_own_changes(
 
 def read(text: str) -> ReportReply:
     reply = json.loads(text)
-    return ReportReply(reply["refused"], Notifications.of(reply))
+    return ReportReply({(task, claim) for task, claim in reply["refused"]}, Notifications.of(reply))
 
 
 def renew(session: Session, claims: list[str]) -> Steps[dict[tuple[str, str], bool]]:

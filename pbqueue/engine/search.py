@@ -10,6 +10,8 @@ from pbqueue.wire.server import dump
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
+MAX_TEXT = 4000
+
 
 class Filter(TypedDict, total=False):
     """A task must match all that are given."""
@@ -37,10 +39,24 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
         elif name == "text":
             if not (isinstance(value, str) and value.strip() and value.isprintable()):
                 raise options.invalid(name, value, "one line of text to find in the payload")
-            params |= {"text": value, "quoted": dump(value)[1:-1]}
+            if len(value) > MAX_TEXT:
+                raise options.invalid(name, value, f"at most {MAX_TEXT:,} characters")
+            params |= {"text": _pattern(value), "quoted": _pattern(dump(value)[1:-1])}
+        elif name == "tenant" and isinstance(value, str) and value:  # a bound field may hold any
+            params[name] = value
         else:
             params[name] = options.name(name, value)
     return params
+
+
+def _pattern(text: str) -> str:
+    """SQLite lowers only ASCII, so other letters match in each of their cases."""
+    parts = []
+    for one in text:
+        cases = {one.lower()} if one.isascii() else {one, one.lower(), one.upper()}
+        listed = "".join(sorted(case for case in cases if len(case) == 1))
+        parts.append(f"[{listed}]" if len(listed) > 1 or one in "*?[" else listed)
+    return f"*{''.join(parts)}*"
 
 
 class Search:

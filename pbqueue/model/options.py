@@ -4,7 +4,7 @@ import math
 import re
 import reprlib
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Generic, NamedTuple, Protocol, TypedDict, TypeVar, Unpack
 
@@ -75,7 +75,7 @@ def priority(value: object) -> int:
 
 def cost(what: str, value: object, least: float) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= 1e12:
-        raise invalid(what, value, f"a number {'above' if least else 'from'} 0, up to a trillion")
+        raise invalid(what, value, f"a number from {'a millionth' if least else 0} to a trillion")
     return value
 
 
@@ -149,6 +149,8 @@ class Entry(Generic[T_co]):
 
     def over(self, common: PushOptions) -> PushOptions:
         """Either way of saying when to run overrides both, and `meta` adds up."""
+        if not common:
+            return self.options
         if self.options.keys() & {"delay", "run_at"}:
             common = common | {"delay": None, "run_at": None}
         merged = common | self.options
@@ -177,20 +179,30 @@ def push_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """The options as the engine takes them, without those that are at their defaults."""
     options: dict[str, Any] = {}
     for option, value in given.items():
-        if option not in PushOptions.__annotations__:
-            raise invalid("An option", option, f"one of {', '.join(PushOptions.__annotations__)}")
-        if value is not None:
-            options.update(_push_option(option, value))
+        if not (check := _CHECKS.get(option)):
+            raise invalid("An option", option, f"one of {', '.join(_CHECKS)}")
+        if value is None:
+            continue
+        if option == "expires" and isinstance(value, datetime):
+            options["expires_at"] = moment(option, value)
+        else:
+            options[option] = check(option, value)
+    if len(options) > 1 or not _NEEDS_ANOTHER.isdisjoint(options):
+        _check_together(options)
+    return {option: value for option, value in options.items() if value or option == "expires_at"}
+
+
+def _check_together(options: dict[str, Any]) -> None:
     if "delay" in options and "run_at" in options:
         raise InvalidOption("delay and run_at both say when to run. Give one of them.")
     if options.get("after") and "group" in options:
         raise InvalidOption("group and after could wait for each other for ever. Give one of them.")
-    _check_keyed(options)
+    if not _NEEDS_ANOTHER.isdisjoint(options):
+        _check_keyed(options)
     if _expires_before_it_is_due(options):
         raise InvalidOption(
             "The task would expire before it is due. expires counts from the push: make it later."
         )
-    return {option: value for option, value in options.items() if value or option == "expires_at"}
 
 
 def _check_keyed(options: dict[str, Any]) -> None:
@@ -224,29 +236,14 @@ def _expires_before_it_is_due(options: dict[str, Any]) -> bool:
     return expires <= due
 
 
-def _push_option(option: str, value: Any) -> dict[str, Any]:
-    match option:
-        case "priority":
-            return {option: priority(value)}
-        case "delay":
-            return {option: seconds(option, value)}
-        case "run_at":
-            return {option: moment(option, value)}
-        case "expires" if isinstance(value, datetime):
-            return {"expires_at": moment(option, value)}
-        case "cost":
-            return {option: cost(option, value, least=1e-6)}
-        case "expires" | "debounce" | "max_wait" | "unique_for":
-            return {option: seconds(option, value, least=0.001)}
-        case "meta":
-            return {option: meta(value)}
-        case "after":
-            return {option: _parents(value)}
-        case "keep" if not isinstance(value, bool):
-            raise invalid(option, value, "True or False")
-        case "keep":
-            return {option: value}
-    return {option: name(option, value)}
+def _flag(what: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise invalid(what, value, "True or False")
+    return value
+
+
+def _duration(what: str, value: object) -> float:
+    return seconds(what, value, 0.001)
 
 
 def meta(pairs: object) -> str:
@@ -274,3 +271,24 @@ def _parents(parents: object) -> list[str]:
     if len(ids) > MAX_PARENTS:
         raise InvalidOption(f"A task takes at most {MAX_PARENTS:,} parents. Fan in by stages.")
     return list(ids)
+
+
+_CHECKS: dict[str, Callable[[str, Any], object]] = {
+    "priority": lambda _, value: priority(value),
+    "delay": seconds,
+    "run_at": moment,
+    "expires": _duration,
+    "key": name,
+    "group": name,
+    "after": lambda _, value: _parents(value),
+    "keep": _flag,
+    "owner": name,
+    "meta": lambda _, value: meta(value),
+    "tenant": name,
+    "cost": lambda what, value: cost(what, value, least=1e-6),
+    "debounce": _duration,
+    "max_wait": _duration,
+    "unique_for": _duration,
+}
+"""For each of `PushOptions`, what gives its value as the engine takes it."""
+_NEEDS_ANOTHER = {"debounce", "max_wait", "unique_for"}

@@ -166,6 +166,7 @@ class QueueInfo(Stats):
     tenant_max_running: int | None = None
     limit: str | None = None
     """The name of the `Limit` that it shares."""
+    limit_paused: bool = False
 
     @property
     def name(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pbqueue.client.connection import Connection
 from pbqueue.client.queue import Queue
+from pbqueue.engine.claim import Details
 from pbqueue.errors import RecordError, TaskCancelled
 from pbqueue.model.options import PushOptions
 from pbqueue.model.values import Record
@@ -54,14 +55,14 @@ class OfflineJob(Job[T]):
         config = Queue(queue, connection=Connection()).registration.config()
         now = time.monotonic()
         claim = Claim("", config, ClaimOptions(lease=30, max_stalls=3), now, now, time.time())
-        details = {
-            "attempts": attempt - 1,
-            "meta": dump(dict(meta or {})),
-            "tenant": tenant,
-            "cost": cost,
-            "owner": owner or "",
-            "scheduled_for": scheduled_for and scheduled_for.timestamp(),
-        }
+        details = Details(
+            attempts=attempt - 1,
+            meta=dump(dict(meta or {})),
+            tenant_name=tenant or "",
+            cost=cost,
+            owner=owner or "",
+            scheduled_for=scheduled_for.timestamp() if scheduled_for else None,
+        )
         super().__init__(claimed := ClaimedTask(claim, id or new_id(), None, details))
         claimed.task, claimed.writes = task, self._new_writes()
         if cancelled:

@@ -72,8 +72,9 @@ class Server:
             self._closed_until = time.monotonic() + asked
         if status == 429 or asked is not None:
             self.has_answered = True
+            wait = f", for {asked:.0f} s" if asked else ""
             raise RateLimited(
-                f"{self.settings.url} is limiting requests ({status}). Raise its rate limits, "
+                f"{self.settings.url} is limiting requests ({status}){wait}. Raise its limits, "
                 "or set POCKETBASE_BUDGET to stay within them.",
                 asked or 1,
             )

@@ -106,9 +106,10 @@ class Session:
             except ServerUnavailable as error:
                 backoff = min(2, 0.05 * 2 ** min(tries, 10)) * random.uniform(0.5, 1)
                 wait = error.retry_after if isinstance(error, RateLimited) else backoff
-                is_too_long = wait > longest_pause.get() and not self.was_told_to_wait
-                is_too_long |= time.monotonic() + wait > start + self._patience()
-                if is_too_long and not self.waits_on():
+                patience = self._patience()
+                if isinstance(error, RateLimited) and not self.was_told_to_wait:
+                    patience = min(patience, longest_pause.get())
+                if time.monotonic() + wait > start + patience and not self.waits_on():
                     raise
                 tries += 1
                 yield Pause(wait)

@@ -6,13 +6,13 @@ import contextvars
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from pbqueue.engine import run_times
-from pbqueue.engine.claim import Ack, ClaimReply, Details
+from pbqueue.engine.claim import MOST_DETAILS, Ack, ClaimReply, Details
 from pbqueue.engine.report import Outcome
 from pbqueue.errors import JobTimeout, LeaseLost
 from pbqueue.model.retry import Retry
@@ -136,13 +136,13 @@ class ClaimedTask:
     """An outcome that someone waits for, until it is stored."""
 
     def __init__(
-        self, claim: Claim, id: str, payload: str | None, details: dict[str, Any] | None = None
+        self, claim: Claim, id: str, payload: str | None, details: Sequence[Any] = ()
     ) -> None:
         self.claim = claim
         self.id = id
         self.payload = payload or "null"
         if details:
-            self.details = Details.of(details)
+            self.details = Details(*details[:MOST_DETAILS])
 
     @property
     def queue(self) -> QueueConfig:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from pbqueue.engine import report, run_times
 from pbqueue.engine.calls import CALL_BYTES, wire_size
 from pbqueue.engine.claim import TASKS_PER_CALL, Correction
-from pbqueue.engine.report import OUTCOMES_PER_CALL, Note, ReportReply
+from pbqueue.engine.report import OUTCOMES_PER_CALL, SUCCESSES_PER_CALL, Note, Outcome, ReportReply
 from pbqueue.errors import AlreadySettled, PBQueueError, RequestTooLarge, ServerUnavailable
 from pbqueue.wire.calls import Call, Refused
 from pbqueue.wire.session import Session
@@ -201,14 +201,15 @@ class Completer:
         self._noted(sent.notes)
 
     def _next_report(self, now: float) -> _Report | None:
-        batch, size = list[Completion](), 0
-        while self._outbox and len(batch) < OUTCOMES_PER_CALL:
+        batch, size, others = list[Completion](), 0, 0
+        while self._outbox and len(batch) < SUCCESSES_PER_CALL and others < OUTCOMES_PER_CALL:
             if (size := size + _size(self._outbox[0])) > self._call_bytes and batch:
                 break
-            batch.append(self._outbox.popleft())
-        self._left_over = bool(self._outbox) and (
-            size > self._call_bytes or len(batch) == OUTCOMES_PER_CALL
-        )
+            batch.append(completion := self._outbox.popleft())
+            others += completion.outcome["state"] != "succeeded" or bool(
+                completion.task.details.owner
+            )
+        self._left_over = len(self._outbox) >= len(batch) > 0
         with self._notes_lock:
             taken = self._take_notes(now)
         # Of a job that has ended, only the owner or a failure's status can still show a note.
@@ -238,11 +239,10 @@ class Completer:
                     then()
 
     def _confirm(self, batch: list[Completion], reply: ReportReply) -> None:
-        refused = set(reply.refused)
-        for number, completion in enumerate(batch):
+        for completion in batch:
             task = completion.task
             task.claim.unlock(1)
-            if number not in refused:
+            if (task.id, task.claim.id) not in reply.refused:
                 _tell_listeners(completion)
                 _answer(
                     task,
@@ -321,9 +321,9 @@ class Completer:
 
 
 def _prepared(batch: list[Completion], notes: dict[ClaimedTask, Note]) -> _Report:
-    fenced_notes = [report.fenced(task.id, task.claim.id, note) for task, note in notes.items()]
-    took = take_run_times(completion.task.claim for completion in batch)
-    call = report.prepare(fenced_notes, list(map(_fenced, batch)), run_times=took)
+    fenced_notes = [(task.id, task.claim.id, note) for task, note in notes.items()]
+    took = take_run_times({completion.task.claim for completion in batch})
+    call = report.prepare(fenced_notes, map(_fenced, batch), run_times=took)
     return _Report(call, batch, notes)
 
 
@@ -331,14 +331,15 @@ def _log_success(task: ClaimedTask) -> None:
     task.log(logging.DEBUG, f"succeeded in {time.monotonic() - task.started:.3f} s")
 
 
-def _fenced(completion: Completion) -> dict[str, object]:
-    return report.fenced(completion.task.id, completion.task.claim.id, completion.outcome)
+def _fenced(completion: Completion) -> tuple[str, str, Outcome]:
+    return completion.task.id, completion.task.claim.id, completion.outcome
 
 
 def _size(completion: Completion) -> int:
     """About how many bytes it adds to a report."""
     outcome = completion.outcome
-    return 300 + wire_size(outcome.get("result", "")) + 2 * wire_size(outcome.get("reason", ""))
+    text = outcome.get("result") or outcome.get("reason", "")
+    return 300 + wire_size(text) * (2 if "reason" in outcome else 1)
 
 
 def _tell_listeners(completion: Completion) -> None:

@@ -177,7 +177,7 @@ class Fetcher:
         tick_at = self._poll_at
         for buffer, served in self._active.items():
             buffer.reserve_slots(
-                now, self._round_trip + self._intervals.pace, limited=served.poller.limited
+                now, 2 * self._round_trip + self._intervals.pace, limited=served.poller.limited
             )
             tick_at = min(tick_at, buffer.tick(now), served.consumer.tick(now))
         tick_at = min(tick_at, self._isolation.tick(now, self._active))

@@ -73,7 +73,7 @@ class Job(DurableJob, Generic[T]):
 
     @property
     def tenant(self) -> str | None:
-        return self._claimed.details.tenant or None
+        return self._claimed.details.tenant
 
     @property
     def cost(self) -> float:
@@ -89,13 +89,13 @@ class Job(DurableJob, Generic[T]):
     def created(self) -> datetime | None:
         """When it was pushed. Only a task with `meta` or a kept result is sure to tell."""
         at = self._claimed.details.created
-        return None if at is None else moment(at)
+        return datetime.fromisoformat(at) if at else None
 
     @property
     def due(self) -> datetime | None:
         """Since when it had been ready, likewise."""
         at = self._claimed.details.due
-        return None if at is None else moment(at)
+        return datetime.fromisoformat(at) if at else None
 
     @property
     def scheduled_for(self) -> datetime | None:

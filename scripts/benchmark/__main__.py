@@ -11,6 +11,7 @@ from benchmark import (
     rationed,
     released,
     sharing,
+    tenants,
     versus,
     wide,
     workflows,
@@ -24,11 +25,12 @@ SUITES = {
     "latency": latency.run,
     "sharing": sharing.run,
     "backlogs": backlogs.run,
+    "tenants": tenants.run,
     "wide": wide.run,
     "huge": backlogs.huge,
     "requests": rationed.run,
 }
-QUICK = ["versus", "latency", "sharing"]
+QUICK = ["versus", "features", "latency", "sharing"]
 
 parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
 parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; default: {' '.join(QUICK)}")

@@ -1,14 +1,17 @@
 """The README's chart, in colours that read on light and dark pages."""
 
 LABELS = {
-    "pbqueue-tuned": "pbqueue, prefetch=1000",
+    "pbqueue-tuned": "pbqueue, prefetch=2000",
     "pbqueue": "pbqueue, defaults",
     "pbqueue-sync": "pbqueue, sync handler",
+    "blitzq": "BlitzQ, tuned",
+    "blitzq-32": "BlitzQ, 32 in flight",
+    "graphile": "Graphile Worker (Node), tuned",
     "pgqueuer": "PGQueuer, tuned",
     "pgqueuer-32": "PGQueuer, 32 in flight",
     "dramatiq": "Dramatiq, 32 threads",
 }
-ROW, LEFT, LONGEST = 28, 200, 360
+ROW, LEFT, LONGEST = 28, 220, 340
 
 
 def bars(rates):

@@ -1,5 +1,6 @@
 """How long single things take, and what an idle worker costs."""
 
+import itertools
 import os
 import signal
 import statistics
@@ -36,9 +37,16 @@ if __name__ == "__main__":
 def run(options):
     with Stage() as stage:
         email = Email(**payload(1))
-        took = interleaved(2000, push=lambda: stage.queue.push(email), bare=stage.create_record)
+        keys = map(str, itertools.count())
+        took = interleaved(
+            2000,
+            push=lambda: stage.queue.push(email),
+            bare=stage.create_record,
+            keyed=lambda: stage.queue.push(email, key=next(keys)),
+        )
         figure("One blocking push", took["push"] * 1000, "ms")
-        figure("  over a bare httpx record create", took["push"] / took["bare"], "x", most=1.3)
+        figure("  over a bare httpx record create", took["push"] / took["bare"], "x", most=1.2)
+        figure("  one with a key, over it", took["keyed"] / took["push"], "x", most=1.5)
         stage.add_collection("bound")
         Queue("events", connection=stage.connection).bind("bound")
         took = interleaved(

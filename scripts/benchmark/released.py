@@ -15,21 +15,28 @@ from pbqueue import LocalServer, Queue
 
 ROOT = Path(__file__).parents[2]
 TASKS = 100_000
+LARGE, LARGE_BYTES = 2000, 100_000
+TARGETS = {"Drain/s, async": 1.5, "Drain/s, sync": 1.5, "100 KB, push/s": 2, "100 KB, drain/s": 2}
+
+
+def push_and_drain(tasks, count, handler):
+    with LocalServer() as server:
+        queue, start = Queue[Email]("noop", connection=server.connection()), clock()
+        queue.push_many(tasks)
+        pushed = count / (clock() - start)
+        address = {"url": server.url, "email": server.email, "password": server.password}
+        with Worker("pbqueue", address, {"handler": handler, "concurrency": 32}, count) as worker:
+            return pushed, worker.rate()
 
 
 def measure():
     """In a process of its own, whose path decides which pbqueue it has."""
     figures = {}
     for handler in ("async", "sync"):
-        with LocalServer() as server:
-            queue, start = Queue[Email]("noop", connection=server.connection()), clock()
-            queue.push_many(Email(**payload(n)) for n in range(TASKS))
-            figures["Bulk/s"] = TASKS / (clock() - start)
-            address = {"url": server.url, "email": server.email, "password": server.password}
-            with Worker(
-                "pbqueue", address, {"handler": handler, "concurrency": 32}, TASKS
-            ) as worker:
-                figures[f"Drain/s, {handler}"] = worker.rate()
+        tasks = (Email(**payload(n)) for n in range(TASKS))
+        figures["Bulk/s"], figures[f"Drain/s, {handler}"] = push_and_drain(tasks, TASKS, handler)
+    tasks = (Email(to=str(n).ljust(LARGE_BYTES, "x"), n=n) for n in range(LARGE))
+    figures["100 KB, push/s"], figures["100 KB, drain/s"] = push_and_drain(tasks, LARGE, "async")
     return figures
 
 
@@ -57,7 +64,7 @@ def run(options):
     columns = list(dict.fromkeys(what for _, what in got))
     table(["Release", *columns], [[side, *(got[side, what] for what in columns)] for side in sides])
     for what in columns:
-        least = 1.5 if what.startswith("Drain") else None
+        least = TARGETS.get(what)
         figure(
             f"{what}, over 0.1.0", got["this checkout", what] / got["0.1.0", what], "x", least=least
         )

@@ -29,8 +29,7 @@ def run(options):
     figure("10 ms sync handlers at concurrency=100, of the ideal rate", share, "%", least=90)
     what = "10 ms async handlers at concurrency=100"
     figure(f"{what}, of the ideal rate", got["loopback"] / IDEAL * 100, "%", least=90)
-    figure("  with 50 ms of delay in a proxy", got["far"] / IDEAL * 100, "%")
-    figure("  with that delay and prefetch=1000", got["far, tuned"] / IDEAL * 100, "%")
+    figure("  with 50 ms of delay in a proxy", got["far"] / IDEAL * 100, "%", least=85)
     figure("  100 bare coroutines that sleep, with no queue", got["bare"] / IDEAL * 100, "%")
 
 
@@ -88,7 +87,6 @@ def slow_handlers():
     return {
         "sync": rate(30_000, handler="10 ms sync"),
         "loopback": rate(30_000),
-        "far": rate(10_000, 0.05),
-        "far, tuned": rate(20_000, 0.05, prefetch=1000),
+        "far": rate(100_000, 0.05),
         "bare": 20_000 / seconds(lambda: asyncio.run(together(100, sleeper))),
     }

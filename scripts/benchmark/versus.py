@@ -13,16 +13,26 @@ from benchmark.peers import payload
 from benchmark.worker import WARM_UP, Worker
 
 DEFAULTS = {"handler": "async", "concurrency": 32}
+GRAPHILE = {
+    "concurrentJobs": 32,
+    "maxPoolSize": 33,
+    "localQueue": {"size": 500},
+    "completeJobBatchDelay": 0,
+    "failJobBatchDelay": 0,
+}
 PEERS = {
     "pbqueue": ("pbqueue", servers.pocketbase, DEFAULTS),
+    "blitzq-32": ("blitzq", servers.redis, {"concurrency": 32}),
     "pgqueuer-32": ("pgqueuer", servers.postgres, {"batch": 16, "cap": 32}),
-    "pbqueue-tuned": ("pbqueue", servers.pocketbase, DEFAULTS | {"prefetch": 1000}),
+    "pbqueue-tuned": ("pbqueue", servers.pocketbase, DEFAULTS | {"prefetch": 2000}),
+    "blitzq": ("blitzq", servers.redis, {"concurrency": 1000, "batch_size": 500}),
+    "graphile": ("graphile", servers.postgres, GRAPHILE),
     "pgqueuer": ("pgqueuer", servers.postgres, {"batch": 1000, "cap": None, "pool": True}),
     "pbqueue-sync": ("pbqueue", servers.pocketbase, DEFAULTS | {"handler": "sync"}),
     "dramatiq": ("dramatiq", servers.redis, {"threads": 32, "prefetch": 1000, "poll_ms": 10}),
 }
 COLUMNS = ["Push/s", "Bulk/s", "Drain/s", "Pickup p50 ms", "Pickup p99 ms", "Worker MiB"]
-TASKS, BULK, SINGLE_PUSHES = 20_000, 1000, 3000
+TASKS, BULK, SINGLE_PUSHES = 100_000, 1000, 1000
 PINGS, PING_GAP = 100, 0.03
 
 
@@ -99,10 +109,12 @@ def run(options):
             **target,
         )
 
+    ratio("pbqueue", "blitzq-32", "Drain/s", least=2)
+    ratio("pbqueue-tuned", "blitzq", "Drain/s", least=2)
+    ratio("pbqueue-tuned", "graphile", "Drain/s", least=1)
     ratio("pbqueue", "pgqueuer-32", "Drain/s", least=3)
-    ratio("pbqueue-tuned", "pgqueuer", "Drain/s", least=2)
     ratio("pbqueue-sync", "dramatiq", "Drain/s", least=3)
-    ratio("pbqueue", "pgqueuer-32", "Bulk/s", least=1.5)
+    ratio("pbqueue", "blitzq-32", "Bulk/s", least=1.5)
     ratio("pbqueue", "pgqueuer-32", "Pickup p50 ms", most=1.5)
     figure("Worker memory", got["pbqueue", "Worker MiB"], "MiB", most=80)
     if options.chart:

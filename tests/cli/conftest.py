@@ -1,4 +1,3 @@
-import signal
 import sys
 from typing import NamedTuple
 
@@ -44,14 +43,6 @@ class Cli:
         assert (ran.status, len(lines)) == (1, 1), ran
         assert lines[0].startswith("Error: ")
         return lines[0].removeprefix("Error: ")
-
-
-@pytest.fixture(autouse=True)
-def ctrl_c_works():
-    """A shell starts its background jobs with SIGINT ignored, and children inherit that."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

@@ -46,3 +46,15 @@ def test_a_push_debounces(cli, queue):
         cli("push", "jobs", n, "--key", "k", "--debounce", "5m", "--max-wait", "1h") for n in "12"
     }
     assert (len(ids), [task.task for task in queue.tasks()]) == (1, [2])
+
+
+def test_a_paused_limit_is_never_hidden(cli, queue):
+    queue.configure(limit="api")
+    assert "limits nothing" in cli("doctor")
+    Limit("api").pause()
+    assert "limit=api (paused)" in cli("stats")
+    assert "The limit api is paused" in cli("doctor")
+    assert "pbqueue resume --limit api" in cli("resume", "jobs")
+    cli("resume", "--all")
+    assert not Limit("api").info().paused
+    assert "has never had a task" in cli.error("resume", "zzz")

@@ -228,3 +228,23 @@ def test_running_times_are_kept_and_each_success_is_logged_on_request(cli, queue
 )
 def test_a_cause_keeps_what_tells_it_apart(reason, pattern):
     assert admin.pattern_of(reason) == pattern
+
+
+def test_a_purge_deletes_the_very_tasks_that_it_counted(cli, queue, monkeypatch):
+    queue.push_many(["older", "counted"], tenant="a")
+    older = queue.reserve(5)
+    queue.reserve(5).fail("no")
+    monkeypatch.setattr("typer.confirm", lambda *_, **__: older.fail("as the question is asked"))
+    assert "Deleted 1 failed task" in cli("purge", "jobs", "--tenant", "a", terminal=True)
+    assert [task.task for task in queue.tasks()] == ["older"]
+
+
+def test_text_is_found_in_any_case_and_is_no_pattern(queue):
+    queue.push_many(["Müller", "ÉCOLE", "Иван", "a*[b]?", "axbx"])
+    for text, found in {
+        "MÜLL": "Müller",
+        "école": "ÉCOLE",
+        "иван": "Иван",
+        "A*[B]?": "a*[b]?",
+    }.items():
+        assert [task.task for task in queue.tasks(text=text)] == [found]

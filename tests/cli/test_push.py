@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pbqueue.cli import output, payloads
-from pbqueue.engine.push import PLAIN_ROWS
+from pbqueue.engine.push import ROWS
 from support import until
 
 EXACT = ['{"b": 1.0, "a": 12345678901234567890123}', "9223372036854775809", "1.10", '"1"', "null"]
@@ -126,11 +126,11 @@ def test_a_pipe_is_stored_as_it_comes_and_ctrl_c_says_how_far(programs, queue):
     os.mkfifo(pipe := programs.folder / "pipe")
     process = programs.start("-m", "pbqueue", "push", "jobs", "--file", pipe)
     with pipe.open("wb", buffering=0) as writer:
-        writer.write(numbers(PLAIN_ROWS + 5))
-        until(lambda: queue.size() == PLAIN_ROWS)
+        writer.write(numbers(ROWS + 5))
+        until(lambda: queue.size() == ROWS)
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130
-    assert f"Interrupted. Stored: the first {PLAIN_ROWS:,} tasks." in process.output()
+    assert f"Interrupted. Stored: the first {ROWS:,} tasks." in process.output()
 
 
 def test_ctrl_c_during_a_call_finds_out_what_became_of_it(cli, queue, proxy):
@@ -142,9 +142,9 @@ def test_ctrl_c_during_a_call_finds_out_what_became_of_it(cli, queue, proxy):
         return "hang"
 
     proxy.rule = interrupt_the_first_push
-    ran = cli.run("push", "jobs", "--file", "-", "--url", proxy.url, stdin=numbers(PLAIN_ROWS + 5))
-    assert (ran.status, queue.size()) == (130, PLAIN_ROWS)
-    assert ran.err.endswith(f"tasks. Go on with --skip {PLAIN_ROWS}.\n")
+    ran = cli.run("push", "jobs", "--file", "-", "--url", proxy.url, stdin=numbers(ROWS + 5))
+    assert (ran.status, queue.size()) == (130, ROWS)
+    assert ran.err.endswith(f"tasks. Go on with --skip {ROWS}.\n")
 
 
 @pytest.mark.parametrize(

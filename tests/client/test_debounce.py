@@ -140,3 +140,19 @@ def test_unique_for_keeps_the_key_after_a_success_only(queue, api, connection, k
 def test_options_that_cannot_work_are_refused(queue, options, message):
     with pytest.raises(InvalidOption, match=message):
         queue.push(1, **options)
+
+
+def test_unique_for_outlives_a_cancelled_push_of_the_same_key(queue):
+    first = queue.push(1, key="k", unique_for=100)
+    queue.reserve(5).fail("no")
+    queue.push(2, key="k", unique_for=100).cancel()
+    assert first.retry()
+    queue.reserve(5).ack()
+    assert not queue.push(3, key="k").created
+
+
+def test_entries_may_bring_the_keys_for_a_shared_debounce(queue):
+    queue.push_many((Entry(n, key=str(n % 2)) for n in range(4)), debounce=60)
+    assert sorted(task.task for task in queue.tasks()) == [2, 3]
+    with pytest.raises(InvalidOption, match="needs a key"):
+        queue.push_many([1], debounce=60)

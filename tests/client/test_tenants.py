@@ -193,3 +193,10 @@ def test_a_bad_tenant_is_refused(queue, tenant):
         queue.cancel(tenant=tenant or None)
     with pytest.raises(InvalidOption, match="tenant_max_running must be"):
         queue.configure(tenant_max_running=tenant and 0)
+
+
+def test_a_newcomer_of_another_version_does_not_wait_for_the_backlog(queue):
+    queue.push_many(range(100), tenant="large")
+    newer = Queue(queue.name, version=2)
+    newer.push("newcomer", tenant="small")
+    assert any(newer.reserve(5).task == "newcomer" for _ in range(40))

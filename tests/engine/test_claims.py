@@ -55,7 +55,7 @@ def test_an_earlier_claim_of_the_same_worker_can_do_nothing(engine, reap):
         notes=[(old, {"message": "old"})], outcomes=[(old, {"state": "failed"})]
     )
     engine.ack(old)
-    assert (reported.refused, engine.renew(old)) == ([0], {})
+    assert (reported.refused, engine.renew(old)) == ({(old.id, old.claim)}, {})
     assert (engine.status(task).state, engine.status(task).message) == ("running", "")
     engine.ack(new)
     assert engine.states(task) == [None]

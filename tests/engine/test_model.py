@@ -53,9 +53,8 @@ class Machine(UnreliableCalls):
             if not self.model.may_follow(options.get("after", [])):
                 assert json.loads(reply)["value"]["bad_parents"]
                 return
-            met = json.loads(reply)["value"]["holders"] if reply else {}
             holders = [self.model.push(task, queue, **options) for task in run_of(call.id, count)]
-            assert [met.get(task, task) for task in run_of(call.id, count)] == holders
+            assert [stored.id for stored in chunk.stored(call, reply)] == holders
 
         self.send(call, expect, late)
 
@@ -100,7 +99,12 @@ class Machine(UnreliableCalls):
 
         def expect(reply):
             accepted = [self.model.settle(job.id, job.claim, end["state"]) for job, end in outcomes]
-            assert json.loads(reply)["refused"] == [at for at, ok in enumerate(accepted) if not ok]
+            refused = [
+                [job.id, job.claim]
+                for (job, _), ok in zip(outcomes, accepted, strict=True)
+                if not ok
+            ]
+            assert sorted(json.loads(reply)["refused"]) == sorted(refused)
 
         self.send(self.engine.report_call(outcomes=outcomes), expect, late)
 

@@ -182,7 +182,9 @@ class Machine(UnreliableCalls):
         waits_for = one.waits_for
 
         def expect(reply):
-            assert json.loads(reply)["refused"] == ([] if one.claim == job.claim else [0])
+            assert json.loads(reply)["refused"] == (
+                [] if one.claim == job.claim else [[job.id, job.claim]]
+            )
             if one.claim == job.claim:
                 one.claim, one.worker, one.is_parked, one.waits_for = None, None, True, waits_for
 

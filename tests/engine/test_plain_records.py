@@ -4,6 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from pbqueue import Queue
+from pbqueue.engine.claim import Details
 
 TASKS = "/collections/queue_tasks/records"
 LOCKS = "/collections/queue_locks/records"
@@ -33,7 +34,7 @@ def test_a_plain_record_cannot_set_the_engines_own_fields(engine, api):
     junk = {"state": "running", "group_name": "g", "parents": "[", "errors": "{", "owner": "ann"}
     api.create("queue_tasks", queue="jobs", task=1, attempts=7, **junk)
     (job,) = engine.claim()
-    assert not any(job.details)
+    assert job.details == Details()
     assert engine.settle(job, "failed", summary="no")
 
 

@@ -48,16 +48,17 @@ def test_a_limited_worker_is_woken_saves_under_a_rate_limit_and_tells_the_owner(
     assert [note["text"] for note in own_api.records("notes")] == ["a", "b", "c"]
 
 
-def test_a_limited_worker_that_cannot_read_its_bound_collection_is_unhealthy(
-    connection, server, uploads, api
-):
-    login = accounts.create(connection, "unhealthy")
-    Queue("events").bind("uploads")
+def test_a_limited_worker_that_cannot_read_its_bound_collection_is_unhealthy(own_server, own_api):
+    connection = own_server.connection()
+    limited = Connection(own_server.url, **vars(accounts.create(connection, "unhealthy")))
+    own_api.ok("POST", "/collections", {"name": "uploads"})
+    Queue("events", connection=connection).bind("uploads")
     assert admin.problems(connection) == []
-    Queue("events", connection=Connection(server.url, **vars(login))).process()(print)
-    (problem,) = until(lambda: admin.problems(connection))
-    assert problem.message == "A limited login cannot read uploads, which is bound to events."
-    assert problem.message in admin.why(connection, "events")
-    rule = 'owner = @request.auth.id || @request.auth.collectionName = "queue_accounts"'
-    api.ok("PATCH", "/collections/uploads", {"listRule": rule, "viewRule": rule})
-    assert admin.problems(connection) == []
+    (events := Queue("events", connection=limited)).handler()(print)
+    with events.worker():
+        (problem,) = until(lambda: admin.problems(connection))
+        assert problem.message == "A limited login cannot read uploads, which is bound to events."
+        assert problem.message in admin.why(connection, "events")
+        rule = 'id = @request.auth.id || @request.auth.collectionName = "queue_accounts"'
+        own_api.ok("PATCH", "/collections/uploads", {"listRule": rule, "viewRule": rule})
+        assert admin.problems(connection) == []

@@ -65,8 +65,8 @@ class Engine:
     def report_call(self, notes=(), outcomes=()):
         """Notes and outcomes are pairs of a job and a dict."""
         return report.prepare(
-            [report.fenced(job.id, job.claim, note) for job, note in notes],
-            [report.fenced(job.id, job.claim, outcome) for job, outcome in outcomes],
+            [(job.id, job.claim, note) for job, note in notes],
+            [(job.id, job.claim, outcome) for job, outcome in outcomes],
         )
 
     def report(self, **parts):
@@ -130,7 +130,7 @@ class Engine:
 
 def claimed(exchange, reply):
     return [
-        Claimed(task, got.claim, request.queue, text, Details(**(details[0] if details else {})))
+        Claimed(task, got.claim, request.queue, text, Details(*(details[0] if details else ())))
         for request, got in zip(exchange.requests, reply.claims, strict=True)
         for task, text, *details in got.tasks
     ]

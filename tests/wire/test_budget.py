@@ -157,3 +157,11 @@ def test_progress_is_sent_less_often_as_a_job_goes_on(proxy):
     queue.push(1)
     queue.drain(60)
     assert 3 < proxy.count("queue_reports") <= 24
+
+
+def test_a_lone_push_does_not_sit_out_a_limit_that_names_no_time(proxy):
+    queue = Queue("jobs", connection=proxy.connection())
+    refused = proxy.once("queue_pushes", 429, times=100)
+    with pytest.raises(RateLimited):
+        queue.push(1)
+    assert len(refused) <= 6

@@ -168,11 +168,12 @@ def test_an_expired_token_costs_one_login_and_is_not_read_as_no_work(own_server,
         queue, seen = Queue("jobs", connection=connection), []
         queue.handler()(seen.append)
         with queue.worker():
+            until(admin.workers)
+            proxy.requests.clear()
             brief = connection.session.login.token = api.ok("POST", path, {"duration": 1})["token"]
             connection.session.login._renew_at = math.inf  # as after a laptop's sleep
             refresh = f"/collections/{collection}/auth-refresh"
             until(lambda: api.post(refresh, headers={"Authorization": brief}).status_code == 401)
-            proxy.requests.clear()
             Queue("jobs", connection=admin).push_many([1, 2])
             queue.drain(30)
         assert (seen, proxy.count("auth-with-password")) == ([1, 2], 1)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pbqueue.engine.claim import ClaimReply
+from pbqueue.engine.claim import ClaimReply, Details
 from pbqueue.worker.buffer import Buffer, Capacity
 from pbqueue.worker.claims import Claim
 from pbqueue.worker.config import ClaimOptions, QueueConfig
@@ -68,7 +68,9 @@ def claim(buffer, now, **tasks):
     """Each keyword is a task's id, with its details."""
     made = Claim("".join(tasks), buffer.queue, buffer.options, now, now, clock=1000 + now)
     buffer.add_claim(made)
-    return made.fill(reply([id, "0", details] for id, details in tasks.items()))
+    return made.fill(
+        reply([id, "0", details and Details(**details)] for id, details in tasks.items())
+    )
 
 
 def test_a_queue_is_asked_until_it_is_exhausted_and_again_after_a_push():

@@ -39,7 +39,7 @@ export const pauseAllButton = () =>
 export const resumeAllButton = () =>
   button("Resume all", "resume", { queue: null }, [
     "Resume every queue?",
-    "This also ends the pauses of single queues.",
+    "This also ends the pauses of single queues and of shared limits.",
   ]);
 
 export const retryAllButton = ({ queue }) =>
@@ -130,11 +130,11 @@ async function ask(verb, name, body, [question, detail]) {
   const isCounted = question.includes("{tasks}");
   if (!isCounted && name !== "cancel") return (await confirmed(verb, question, detail)) && body;
   notify("Counting…", { stays: true });
-  const { count, also = "" } = await post(name, { ...body, dry_run: true });
+  const { count, last, also = "" } = await post(name, { ...body, dry_run: true });
   notify(count ? "" : "No such task is left.");
   const asked = question.replace("{tasks}", plural(count, "task"));
   const isAgreed = count > 0 && (await confirmed(verb, asked, `${detail} ${also}`.trim()));
-  return isAgreed && (isCounted ? { ...body, limit: count } : body);
+  return isAgreed && (isCounted ? { ...body, limit: count, last } : body);
 }
 
 function confirmed(verb, question, detail) {

@@ -37,6 +37,7 @@ ADMITTING_OWNERS = Step(
 
 ACCOUNT_RULE = f'@request.auth.collectionId = "{ACCOUNTS_ID}"'
 _SINCE_FORMAT_2 = [
+    calls.VARIED_PUSHES,
     calls.ADMISSIONS,
     calls.CHECKPOINTS,
     calls.WORKFLOWS,

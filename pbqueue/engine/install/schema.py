@@ -18,6 +18,7 @@ IDS = {
     LOCKS: "v2i9s97ijtkb6as",
     calls.OUTPUT: "pbq_output",
     calls.PUSHES: "pbq_pushes",
+    calls.VARIED_PUSHES: "pbq_varied",
     calls.CHECKPOINTS: "pbq_checkpoints",
     calls.WORKFLOWS: "pbq_workflows",
     calls.ADMISSIONS: "pbq_admissions",
@@ -204,6 +205,7 @@ def tables(engine: build.Build) -> list[Collection]:
             "needs_tasks (needs_tasks)",
             _UNANSWERED,
         ),
+        _calls(engine, calls.VARIED_PUSHES, _needs(calls.TASKS), "needs_tasks (needs_tasks)"),
         _calls(engine, calls.CHECKPOINTS, _needs(LOCKS), _UNANSWERED),
         _calls(engine, calls.WORKFLOWS, _fields("text", "spent") + _needs(calls.OUTPUT)),
         _calls(engine, calls.ADMISSIONS, _needs(LOCKS), "needs_locks (needs_locks)"),
@@ -234,6 +236,7 @@ def tables(engine: build.Build) -> list[Collection]:
             calls.COMMANDS,
             _needs(
                 calls.PUSHES,
+                calls.VARIED_PUSHES,
                 calls.ADMISSIONS,
                 calls.WORKFLOWS,
                 calls.REPORTS,

@@ -58,8 +58,10 @@ END;
 CREATE VERB tell_dependents ON queue_commands (queue TEXT, task TEXT, state TEXT, most NUMBER) BEGIN
   SELECT RAISE(IGNORE) WHERE $state_of(:task) NOT IN $ended;  -- it has been started again
 
-  CALL resolve_edge (child => child, parent => parent, state => :state)
-  FROM _queue_edges WHERE parent = :task AND met = 0 LIMIT :most;
+  CALL resolve_edges (parent => :task, state => :state, last => max(child)) FROM (
+    SELECT child FROM _queue_edges WHERE parent = :task AND met = 0
+    ORDER BY child LIMIT iif(:state = 'succeeded', $at_once(:most), :most)
+  );
 
   CALL forget (task => :task) WHERE $state_of(:task) IS NULL;
 
@@ -68,20 +70,31 @@ CREATE VERB tell_dependents ON queue_commands (queue TEXT, task TEXT, state TEXT
     OR $state_of(:task) IS NULL AND EXISTS (SELECT 1 FROM _queue_edges WHERE parent = :task);
 END;
 
-CREATE VERB resolve_edge ON queue_commands (child TEXT, parent TEXT, state TEXT) BEGIN
-  DELETE FROM _queue_edges WHERE parent = :parent AND met = 0 AND child = :child;
-  INSERT INTO _queue_edges (parent, met, child)
-  SELECT :parent, iif(:state = 'succeeded', 1, 2), :child WHERE $state_of(:parent) NOT NULL ON CONFLICT DO NOTHING;
+CREATE MACRO open_edges (parent, last) AS FROM _queue_edges edge WHERE parent = :parent AND met = 0 AND child <= :last;
 
-  UPDATE queue_tasks SET waits_for = waits_for - 1 WHERE id = :child;
+-- For the children up to the `last`.
+CREATE VERB resolve_edges ON queue_commands (parent TEXT, state TEXT, last TEXT) BEGIN
+  INSERT INTO _queue_wakeups (queue)
+  SELECT DISTINCT queue FROM (
+    SELECT (SELECT queue FROM queue_tasks WHERE id = edge.child AND +state = 'blocked' AND waits_for = 1) AS queue
+    $open_edges(:parent, :last) AND :state = 'succeeded' LIMIT -1 OFFSET 0
+  ) WHERE queue NOT NULL ON CONFLICT DO NOTHING;
 
-  CALL move (task => id, state => $runnable(due), due => max(due, $now))
-  FROM queue_tasks WHERE :state = 'succeeded' AND id = :child AND state = 'blocked' AND waits_for = 0;
+  INSERT INTO queue_tasks (id) SELECT child $open_edges(:parent, :last) AND $state_of(edge.child) NOT NULL
+  ON CONFLICT DO UPDATE SET waits_for = waits_for - 1;
+
+  INSERT INTO queue_tasks (id) SELECT child $open_edges(:parent, :last) AND :state = 'succeeded' AND $state_of(edge.child) = 'blocked'
+  ON CONFLICT DO UPDATE SET $become_runnable WHERE waits_for = 0;
 
   CALL move (
-    task => id, state => 'cancelled',
+    task => child, state => 'cancelled',
     reason => 'Its parent ' || :parent || iif(:state = 'expired', ' ', ' was ') || :state || '.'
-  ) FROM queue_tasks WHERE :state != 'succeeded' AND id = :child AND state = 'blocked';
+  ) $open_edges(:parent, :last) AND :state != 'succeeded' AND $state_of(edge.child) = 'blocked';
+
+  INSERT INTO _queue_edges (parent, met, child)
+  SELECT :parent, iif(:state = 'succeeded', 1, 2), child $open_edges(:parent, :last) AND $state_of(:parent) NOT NULL
+  ON CONFLICT DO NOTHING;
+  DELETE FROM _queue_edges WHERE parent = :parent AND met = 0 AND child <= :last;
 END;
 
 -- A task was deleted. To its group and its owner, it is cancelled.

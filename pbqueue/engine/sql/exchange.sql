@@ -40,11 +40,14 @@ CREATE VERB acknowledge ON queue_exchanges (queue TEXT, claim TEXT, first NUMBER
   DELETE FROM queue_locks
   WHERE rowid BETWEEN :first AND :last AND claim = :claim
     AND (:tasks IS NULL OR task IN (SELECT value FROM json_each(:tasks)));
+  $count_successes(:queue);
+END;
 
+-- Follows the deletion of their locks.
+CREATE MACRO count_successes (queue) AS
   INSERT INTO _queue_minutes (minute, queue, succeeded)
   SELECT minute, :queue, done FROM (SELECT changes() AS done LIMIT 1), $this_minute_and_total WHERE done > 0
   ON CONFLICT DO UPDATE SET succeeded = succeeded + excluded.succeeded;
-END;
 
 -- The tasks that are next to run, as many as the budget allows. Nothing is filtered.
 CREATE MACRO line (queue, version) AS
@@ -53,6 +56,7 @@ CREATE MACRO line (queue, version) AS
 CREATE MACRO head (queue, version) AS $line(:queue, :version) LIMIT (SELECT tasks FROM _queue_exchange);
 
 -- Each version has a line of its own. Of those up to the worker's, this is the one to take from.
+-- Among tenants the oldest task is not the next, so the lines are drawn by lot.
 CREATE MACRO next_version (queue, newest) AS iif(:newest = 0, 0, coalesce((
   WITH RECURSIVE versions (version) AS (
     SELECT -1
@@ -60,7 +64,7 @@ CREATE MACRO next_version (queue, newest) AS iif(:newest = 0, 0, coalesce((
     SELECT $least_ready(payload_version, :queue, payload_version > versions.version) FROM versions WHERE version < :newest
   )
   SELECT version FROM versions WHERE version BETWEEN 0 AND :newest
-  ORDER BY (SELECT printf('%020.3f', 5e9 - priority) || due $line(:queue, versions.version) LIMIT 1) LIMIT 1
+  ORDER BY (SELECT printf('%020.3f', 5e9 - priority) || iif($first_place(:queue) IS NULL, due, random()) $line(:queue, versions.version) LIMIT 1) LIMIT 1
 ), 0));
 
 -- A worker wants `want` tasks, of which `slots` can start at once. A limited queue gives no more
@@ -101,7 +105,8 @@ CREATE VERB fit_claim ON queue_exchanges (queue TEXT, version NUMBER) BEGIN
   ) WHERE bytes + size > $reply_bytes;
 END;
 
--- The queue's timers and limits, then its tasks. One whose details are all empty is just [id, payload].
+-- The queue's timers and limits, then its tasks. Each is [id, payload, details], where `Details` in claim.py
+-- names the items. Most tasks need none of them, or only the first few.
 CREATE VERB reply_to_claim ON queue_exchanges (call TEXT, worker TEXT, queue TEXT, version NUMBER) BEGIN
   UPDATE queue_exchanges SET reply = reply || char(10) || '[' || json_object(
     'more', (SELECT more FROM _queue_exchange) AND $count_of(:queue, 'ready') > 0,
@@ -114,17 +119,17 @@ CREATE VERB reply_to_claim ON queue_exchanges (call TEXT, worker TEXT, queue TEX
     'next_schedule', (SELECT $schedule FROM _queue_schedules WHERE queue = :queue AND $is_for(:worker) ORDER BY next_at LIMIT 1)
   ) || ',[' || (
     SELECT coalesce(group_concat(item), '') FROM (
-      SELECT iif(
-        attempts + stalls + keep + durable + rate_cost = 0
-          AND tenant_name || expires || group_name || parents || owner || scheduled_for || bound_record || meta_json = '',
-        json_array(id, task || ''),
-        json_array(id, task || '', json_object(
-          'attempts', attempts, 'stalls', stalls, 'keep', keep, 'durable', durable, 'group', group_name, 'owner', owner,
-          'parents', parents, 'expires', $epoch(expires), 'scheduled_for', $epoch(scheduled_for),
-          'bound_record', bound_record, 'meta', meta_json, 'created', $epoch(created), 'due', $epoch(due),
-          'tenant', nullif(tenant_name, $no_tenant), 'cost', $cost
+      SELECT CASE
+        WHEN attempts + stalls + durable + rate_cost OR expires || owner || scheduled_for || bound_record || meta_json != ''
+        THEN json_array(id, task || '', json_array(
+          keep, created, due, group_name, tenant_name, parents,
+          attempts, stalls, durable, owner, $epoch(expires), $epoch(scheduled_for), bound_record, meta_json, $cost
         ))
-      ) AS item $head(:queue, :version)
+        WHEN keep THEN json_array(id, task || '', json_array(keep, created, due, group_name, tenant_name, parents))
+        WHEN group_name || tenant_name || parents != ''
+        THEN json_array(id, task || '', json_array(keep, '', '', group_name, tenant_name, parents))
+        ELSE json_array(id, task || '')
+      END AS item $head(:queue, :version)
     )
   ) || ']]'
   WHERE id = :call;

@@ -14,16 +14,22 @@ CREATE MACRO is_first_in_group (task) AS NOT EXISTS (
     AND place > (SELECT min(place) FROM _queue_lines WHERE queue = own.queue AND name = own.name)
 );
 
--- When a group's head leaves, the next task takes its place.
-CREATE VERB leave_group ON queue_reports (task TEXT, queue TEXT, group TEXT, place NUMBER) BEGIN
-  DELETE FROM _queue_lines WHERE task = :task;
+CREATE MACRO has_groups (queue) AS EXISTS (SELECT 1 FROM _queue_lines WHERE queue = :queue);
 
-  UPDATE queue_tasks
-  SET state = $runnable_in(:queue, due), due = max(due, $now), line_place = $back_of_line(:queue), updated = $now
-  WHERE state = 'waiting' AND id = (
-    SELECT iif(place > :place, task, NULL) FROM _queue_lines
-    WHERE queue = :queue AND name = :group ORDER BY place LIMIT 1
-  );
+-- The keys of `tasks` leave their groups. When a head leaves, the next task takes its place.
+CREATE VERB leave_groups ON queue_reports (queue TEXT, tasks TEXT) BEGIN
+  INSERT INTO queue_tasks (id) SELECT next FROM (
+    SELECT (
+      SELECT (SELECT task FROM _queue_lines WHERE queue = :queue AND name = leaving.name AND place > leaving.place ORDER BY place LIMIT 1)
+      FROM _queue_lines leaving
+      WHERE task = item.key AND place = (SELECT min(place) FROM _queue_lines WHERE queue = :queue AND name = leaving.name)
+    ) AS next FROM json_each(:tasks) item LIMIT -1 OFFSET 0
+  ) item WHERE $state_of(item.next) = 'waiting'
+  ON CONFLICT DO UPDATE SET $become_runnable;
 
   INSERT INTO _queue_wakeups (queue) SELECT :queue WHERE changes() > 0 ON CONFLICT DO NOTHING;
+
+  -- This deletes many rows by their keys, which no statistics can turn into a scan. Each replaces the last.
+  REPLACE INTO _queue_lines (queue, name, place, task) SELECT '', '', 0, key FROM json_each(:tasks);
+  DELETE FROM _queue_lines WHERE queue = '' AND name = '' AND place = 0;
 END;

@@ -18,7 +18,7 @@ CREATE MACRO own_key AS ltrim(unique_key, char(92));
 
 -- The task whose success still holds the key, for `unique_for`.
 CREATE MACRO lasting_holder (queue, key) AS
-  (SELECT task FROM _queue_keys WHERE queue = :queue AND key = :key AND until > $clock);
+  (SELECT task FROM _queue_keys WHERE queue = :queue AND key = :key AND until > $clock ORDER BY until);
 
 CREATE MACRO any_holder (queue, key) AS
   coalesce($key_holder(:queue, :key), $former_holder(:queue, :key), $lasting_holder(:queue, :key));
@@ -65,5 +65,5 @@ CREATE VERB meet_key ON queue_admissions (task TEXT, queue TEXT, key TEXT, debou
   SELECT RAISE(IGNORE) FROM _queue_admission WHERE holder NOT NULL;
 
   INSERT INTO _queue_joins (task, name, child, queue) SELECT :task, '', former, :queue FROM _queue_admission WHERE former NOT NULL;
-  REPLACE INTO _queue_keys (queue, key, task, unique_for) SELECT :queue, :key, :task, :unique_for WHERE :unique_for;
+  INSERT INTO _queue_keys (queue, key, task, unique_for) SELECT :queue, :key, :task, :unique_for WHERE :unique_for;
 END;

@@ -46,6 +46,7 @@ CREATE COMMAND resume () BEGIN
   ON CONFLICT DO UPDATE SET paused_until = 0;
 
   UPDATE _queue_settings SET paused_until = NULL WHERE NEW.queue = '';
+  UPDATE _queue_limits SET paused_until = 0 WHERE NEW.queue = '';
 END;
 
 -- Null lifts a limit, and one that is not given stays.

@@ -61,6 +61,11 @@ CREATE MACRO count_new_task (task) AS
 CREATE MACRO back_of_line (queue) AS
   1 + coalesce((SELECT last_place FROM queue_counts WHERE id = 'ready' || :queue), 0);
 
+-- The assignments for a task whose wait for others is over.
+CREATE MACRO become_runnable AS
+  state = $runnable_in(queue_tasks.queue, due), due = max(due, (SELECT $now)), parked_on = '',
+  line_place = $back_of_line(queue_tasks.queue), updated = (SELECT $now);
+
 -- Figures go to the current minute, and to minute 0, which holds the totals.
 CREATE MACRO this_minute_and_total AS (SELECT unixepoch() / 60 AS minute UNION ALL SELECT 0);
 

@@ -1,16 +1,14 @@
--- The one transition: put a task into a state, and do all that follows from it.
+-- Put a task into a state, and do all that follows from it. Successes have succeed.sql.
 
 CREATE VERB move ON queue_reports (
   task TEXT, state TEXT,
   due TEXT = NULL,          -- with none, a living task keeps its time, and an ended one gets its queue's retention
   started NUMBER = 0,       -- its handler has been called, so it no longer expires
   run_started TEXT = NULL, run_by TEXT = '',
-  drop NUMBER = 0,          -- delete it, if this is a success
   reason TEXT = NULL,
   summary TEXT = NULL,      -- a line for its list of past errors
   error_type TEXT = '',
   public TEXT = NULL,       -- what its owner may know of a failure
-  result TEXT = NULL,
   parked_on TEXT = '',      -- what it waits for, as a list of [kind, name, until]
   attempts NUMBER = NULL, stalls NUMBER = NULL, priority NUMBER = NULL
 ) BEGIN
@@ -35,9 +33,9 @@ CREATE VERB move ON queue_reports (
     priority = coalesce(:priority, priority),
     attempts = coalesce(:attempts, attempts),
     stalls = coalesce(:stalls, stalls),
-    result = coalesce(:result, ''),
+    result = '',
     failed = iif(:state = 'failed', $now, ''),
-    failed_reason = coalesce(:reason, iif(:state = 'succeeded', '', failed_reason)),
+    failed_reason = coalesce(:reason, failed_reason),
     errors = iif(:summary IS NULL, errors, $with_error(json_array(
       $clock, coalesce(:attempts, attempts + 1), :summary, :error_type, :run_by, :run_started
     )))
@@ -45,43 +43,32 @@ CREATE VERB move ON queue_reports (
 
   DELETE FROM queue_locks WHERE task = :task;
 
-  INSERT INTO _queue_minutes (minute, queue, succeeded, failed, retried)
-  SELECT minute, queue, :state = 'succeeded', :state = 'failed', :state NOT IN $ended
-  FROM (SELECT queue FROM queue_tasks WHERE id = :task LIMIT 1), $this_minute_and_total
-  WHERE :state = 'succeeded' OR :summary NOT NULL
-  ON CONFLICT DO UPDATE SET
-    succeeded = succeeded + excluded.succeeded,
-    failed = failed + excluded.failed,
-    retried = retried + excluded.retried;
+  INSERT INTO _queue_minutes (minute, queue, failed, retried)
+  SELECT minute, queue, :state = 'failed', :state NOT IN $ended
+  FROM (SELECT queue FROM queue_tasks WHERE id = :task LIMIT 1), $this_minute_and_total WHERE :summary NOT NULL
+  ON CONFLICT DO UPDATE SET failed = failed + excluded.failed, retried = retried + excluded.retried;
 
-  -- Wake the queue if the task can run again, or if a slot under `max_running` came free.
+  CALL announce_room (queue => queue, has_work => state IN ('ready', 'scheduled')) FROM queue_tasks WHERE id = :task;
+
+  CALL leave_groups (queue => queue, tasks => json_object(task, '')) FROM _queue_lines WHERE :state IN $ended AND task = :task;
+  CALL tell_of_end (task => :task, state => :state) WHERE :state IN $ended;
+  CALL update_status (task => :task, state => :state, public => :public, parked_on => :parked_on) WHERE $has_status(:task);
+END;
+
+-- Wake the queue if it has work, and whoever waits for a slot that has come free.
+CREATE VERB announce_room ON queue_reports (queue TEXT, has_work NUMBER) BEGIN
   INSERT INTO _queue_wakeups (queue)
-  SELECT queue FROM queue_tasks WHERE id = :task AND (
-    state IN ('ready', 'scheduled')
-    OR (SELECT max_running FROM _queue_settings WHERE queue = queue_tasks.queue) NOT NULL
-  )
+  SELECT :queue WHERE :has_work OR (SELECT max_running FROM _queue_settings WHERE queue = :queue) NOT NULL
   ON CONFLICT DO NOTHING;
 
-  CALL after_move (task => :task, state => :state);
-
-  $update_status(:task, :state, :result, :public, :parked_on);
-
-  DELETE FROM queue_tasks WHERE :state = 'succeeded' AND :drop AND id = :task;
+  $wake_members(limit_name = (SELECT name FROM _queue_limits WHERE was_full AND name = $limit_of(:queue)));
 END;
 
 -- A task that stalls or is given back comes with no new time, and keeps its place.
 CREATE MACRO joins_line (state, due) AS :state = 'ready' AND (state != 'running' OR :due NOT NULL);
 
 -- What follows for other tasks.
-CREATE VERB after_move ON queue_reports (task TEXT, state TEXT) BEGIN
-  $wake_members(limit_name = (SELECT name FROM _queue_limits WHERE was_full AND name = $limit_of($queue_of(:task))));
-  SELECT RAISE(IGNORE) WHERE :state NOT IN $ended;
-
-  UPDATE _queue_keys SET until = $clock + unique_for WHERE :state = 'succeeded' AND task = :task;
-
-  CALL leave_group (task => task, queue => queue, group => name, place => place)
-  FROM _queue_lines WHERE task = :task;
-
+CREATE VERB tell_of_end ON queue_reports (task TEXT, state TEXT) BEGIN
   -- Its dependents wait out a failure, since the parent may yet be retried.
   INSERT INTO _queue_follow_ups (queue, task, state)
   SELECT $queue_of(:task), :task, :state

@@ -13,13 +13,14 @@ CREATE CALL renew ON queue_reports (claims) BEGIN
   FROM queue_locks WHERE claim IN (SELECT value FROM json_each(:claims));
 END;
 
--- Replies with the numbers of the outcomes whose claims had lost their locks.
-CREATE CALL report ON queue_reports (notes, outcomes, run_times, in_batch = false) BEGIN
+-- Replies with [task, claim] for each outcome whose claim had lost its lock.
+CREATE CALL report ON queue_reports (notes, successes, outcomes, run_times, in_batch = false) BEGIN
   INSERT INTO queue_reports (id, me, engine, created, reply) VALUES (NEW.id, NEW.id, $version, $now, '[]');
 
   $add_run_times(:run_times);
   CALL note (**item.value) FROM $each(:notes) item;
-  CALL settle (call => NEW.id, number => item.key, **item.value) FROM $each(:outcomes) item;
+  CALL settle_successes (call => NEW.id, **item.value) FROM $each(:successes) item;
+  CALL settle (call => NEW.id, **item.value) FROM $each(:outcomes) item;
 
   -- In a batch with record changes, a refused outcome must roll all of them back.
   SELECT RAISE(ABORT, 'the lease is lost') FROM queue_reports WHERE id = NEW.id AND reply != '[]' AND :in_batch;
@@ -50,16 +51,19 @@ CREATE VERB note ON queue_reports (
   WHERE :progress NOT NULL AND id = :task;
 END;
 
--- End a job. `wait` is the delay before the task runs again, or how long an ended task is kept.
+CREATE VERB refuse ON queue_reports (call TEXT, task TEXT, claim TEXT) BEGIN
+  UPDATE queue_reports SET reply = json_insert(reply, '$[#]', json_array(:task, :claim)) WHERE id = :call;
+END;
+
+-- End a job that has not succeeded. `wait` is the delay before the task runs again, or how long an ended task is kept.
 -- `unstarted` says that its handler was never called. The other arguments are those of `move`.
 CREATE VERB settle ON queue_reports (
   task TEXT, claim TEXT, state TEXT, wait NUMBER = NULL, unstarted NUMBER = 0,
-  started NUMBER = 0, drop NUMBER = 0, attempts NUMBER = NULL, stalls NUMBER = NULL, priority NUMBER = NULL,
-  reason TEXT = NULL, summary TEXT = NULL, error_type TEXT = '', public TEXT = NULL, result TEXT = NULL,
-  parked_on TEXT = '', call TEXT = '', number NUMBER = 0
+  started NUMBER = 0, attempts NUMBER = NULL, stalls NUMBER = NULL, priority NUMBER = NULL,
+  reason TEXT = NULL, summary TEXT = NULL, error_type TEXT = '', public TEXT = NULL,
+  parked_on TEXT = '', call TEXT = ''
 ) BEGIN
-  UPDATE queue_reports SET reply = json_insert(reply, '$[#]', :number)
-  WHERE NOT $holds(:claim, :task) AND id = :call;
+  CALL refuse (call => :call, task => :task, claim => :claim) WHERE NOT $holds(:claim, :task);
   SELECT RAISE(IGNORE) WHERE NOT $holds(:claim, :task);
 
   $refund_token(
@@ -67,7 +71,7 @@ CREATE VERB settle ON queue_reports (
     (SELECT $epoch(created) FROM queue_locks WHERE task = :task)
   );
 
-  -- A request to cancel overrules every outcome but success.
+  -- A request to cancel overrules the outcome.
   CALL move (
     task => :task,
     state => CASE WHEN overruled THEN 'cancelled' WHEN is_woken THEN 'ready' ELSE :state END,
@@ -76,12 +80,10 @@ CREATE VERB settle ON queue_reports (
     reason => coalesce(:reason, iif(overruled, 'It was cancelled as it ran.', NULL)),
     run_started => iif(:unstarted, NULL, created), run_by => iif(:unstarted, '', worker_id),
     started => :started, attempts => :attempts, stalls => :stalls, priority => :priority,
-    -- An owner may still be reading its output.
-    drop => :drop AND NOT EXISTS (SELECT 1 FROM queue_output WHERE task = :task AND position = 0 AND owner != ''),
-    summary => :summary, error_type => :error_type, public => :public, result => :result
+    summary => :summary, error_type => :error_type, public => :public
   )
   FROM (
-    SELECT created, worker_id, cancel, cancel AND :state NOT IN ('succeeded', 'cancelled') AS overruled,
+    SELECT created, worker_id, cancel, cancel AND :state != 'cancelled' AS overruled,
       woken AND :parked_on != '' AS is_woken
     FROM queue_locks WHERE task = :task
   );

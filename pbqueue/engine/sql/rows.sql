@@ -38,8 +38,8 @@ CREATE TRIGGER task_postponed AFTER UPDATE OF queue ON queue_tasks WHEN NEW.stat
   $check_cap(NEW.queue, NEW.tenant_name, true);
 END;
 
--- Every transition sets `updated`, except a claim, which counts all of its tasks at once.
-CREATE TRIGGER task_moved AFTER UPDATE OF updated ON queue_tasks WHEN NEW.state != OLD.state BEGIN
+-- Every transition sets `updated`, except a claim. That and `succeed` count all of their tasks at once.
+CREATE TRIGGER task_moved AFTER UPDATE OF updated ON queue_tasks WHEN NEW.state NOT IN (OLD.state, 'succeeded') BEGIN
   UPDATE queue_counts SET tasks = tasks - 1 WHERE id = OLD.state || OLD.queue;
 
   INSERT INTO queue_counts (id, queue, state, tasks, last_place)
@@ -47,7 +47,7 @@ CREATE TRIGGER task_moved AFTER UPDATE OF updated ON queue_tasks WHEN NEW.state 
   $add_to_count;
 END;
 
--- Of the engine's statements only `move` sets this field, so the hot calls do not compile it.
+-- Of the engine's statements only `move` and `succeed` set this field, so pushes and exchanges do not compile it.
 CREATE TRIGGER tenants_task_moved AFTER UPDATE OF failed ON queue_tasks WHEN NEW.tenant_name != '' AND NEW.state != OLD.state BEGIN
   $count_tenant(NEW.queue, NEW.tenant_name, (OLD.state IN $ended) - (NEW.state IN $ended));
   $check_cap(NEW.queue, NEW.tenant_name, OLD.state IN ('ready', 'running'));
@@ -56,10 +56,13 @@ END;
 -- A plain task that is acknowledged leaves nothing to do.
 CREATE TRIGGER task_deleted AFTER DELETE ON queue_tasks
 WHEN OLD.state != 'running' OR OLD.keep OR OLD.durable OR OLD.group_name || OLD.owner || OLD.unique_key || OLD.tenant_name != '' BEGIN
-  UPDATE queue_counts SET tasks = tasks - 1 WHERE id = OLD.state || OLD.queue;
-
-  UPDATE _queue_tenants SET tasks = tasks - 1 WHERE OLD.state NOT IN $ended AND queue = OLD.queue AND tenant = OLD.tenant_name;
+  UPDATE _queue_tenants SET tasks = tasks - 1 WHERE OLD.tenant_name != '' AND OLD.state NOT IN $ended AND queue = OLD.queue AND tenant = OLD.tenant_name;
   $check_cap(OLD.queue, OLD.tenant_name, OLD.state IN ('ready', 'running'));
+
+  SELECT RAISE(IGNORE) WHERE OLD.state = 'running' AND NOT (OLD.keep OR OLD.durable OR OLD.owner || OLD.unique_key != '')
+    AND (OLD.group_name = '' OR NOT EXISTS (SELECT 1 FROM _queue_lines WHERE task = OLD.id));
+
+  UPDATE queue_counts SET tasks = tasks - 1 WHERE id = OLD.state || OLD.queue;
 
   UPDATE _queue_keys SET until = iif((SELECT acknowledging FROM _queue_exchange), $clock + unique_for, 0)
   WHERE OLD.unique_key != '' AND task = OLD.id AND +until IS NULL;
@@ -93,18 +96,21 @@ CREATE TRIGGER lock_posted AFTER INSERT ON queue_locks WHEN NEW.id != NEW.task O
 END;
 
 -- A lock is deleted in three ways.
--- 1. By `acknowledge`, for which exchange.sql sets `acknowledging`. The task is deleted with it.
+-- 1. For a success, with `acknowledging` set. The task is deleted with it, unless it is kept.
 -- 2. By `move` or PocketBase, once its task has stopped running. Nothing is left to do.
 -- 3. By anyone else. That frees the task, but not from under a living worker: the npm package
 --    `pocketbase-queue` takes every lock for stale.
 CREATE TRIGGER lock_deleted AFTER DELETE ON queue_locks BEGIN
-  DELETE FROM queue_tasks WHERE (SELECT acknowledging FROM _queue_exchange) AND id = OLD.task;
-  SELECT RAISE(IGNORE) WHERE changes() > 0;
+  DELETE FROM queue_tasks WHERE (SELECT acknowledging FROM _queue_exchange) = 1 AND id = OLD.task AND +state = 'running';
+  SELECT RAISE(IGNORE) WHERE changes() > 0 OR (SELECT acknowledging FROM _queue_exchange);
 
   UPDATE queue_tasks
   SET state = iif(OLD.claim != '' AND OLD.expires > $now, RAISE(ABORT, 'the lease has not run out'), 'ready'), updated = $now
   WHERE id = OLD.task AND state = 'running';
 END;
+
+-- The value of `acknowledging` while all of the tasks are kept, which saves looking at each.
+CREATE MACRO keeping AS 2;
 
 CREATE TRIGGER lock_edited BEFORE UPDATE OF task ON queue_locks
 WHEN (NEW.task, NEW.queue, NEW.claim, NEW.fallback) != (OLD.task, OLD.queue, OLD.claim, OLD.fallback) BEGIN

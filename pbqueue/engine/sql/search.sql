@@ -1,7 +1,7 @@
 -- Finding tasks by what they hold. No index serves that, so it reads the table, a bounded part in each call.
 
 -- Replies with the time, the `last` id of the whole search, the last of this part, and the first 250 matches in it.
--- Each is [id, seconds in its state, reason].
+-- `text` and `quoted` are GLOB patterns. Each match is [id, seconds in its state, reason].
 CREATE QUERY search (
   after, last, states, reasons, key = NULL, group = NULL, tenant = NULL, owner = NULL, meta = NULL, text = NULL, quoted = NULL
 ) BEGIN
@@ -15,7 +15,7 @@ CREATE QUERY search (
           AND (+state IN (SELECT value FROM json_each(:states)) OR asked.is_for_retrying AND $retrying)
           AND coalesce($own_key = asked.key, true) AND coalesce(group_name = asked.group_name, true)
           AND coalesce(tenant_name = asked.tenant, true) AND coalesce(owner = asked.owner, true)
-          AND (asked.text IS NULL OR instr(lower(task), asked.text) OR instr(lower(task), asked.quoted))
+          AND (asked.text IS NULL OR lower(task) GLOB asked.text OR asked.quoted != asked.text AND lower(task) GLOB asked.quoted)
           AND (asked.meta IS NULL OR meta_json != '' AND NOT EXISTS (
             SELECT key, value FROM json_each(asked.meta) EXCEPT SELECT key, value FROM json_each(found.meta_json)
           ))
@@ -26,7 +26,7 @@ CREATE QUERY search (
       SELECT :after AS after, coalesce(:last, (SELECT max(id) FROM queue_tasks), '') AS last, :reasons AS reasons,
         :states = '["retrying"]' AS is_for_retrying,
         :key AS key, :group AS group_name, :tenant AS tenant, :owner AS owner, :meta AS meta,
-        lower(:text) AS text, lower(:quoted) AS quoted, (
+        :text AS text, :quoted AS quoted, (
           SELECT min(max(task_id), coalesce(:last, '~')) FROM (
             SELECT task_id, total(size) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before FROM (
               SELECT id AS task_id, octet_length(task) AS size FROM queue_tasks WHERE id > :after ORDER BY id LIMIT 5000

@@ -1,7 +1,7 @@
 -- Status records: what the owner of a task may see of it.
 
 -- An ended record is left alone when its task is deleted, and a pending one while it stays pending.
-CREATE MACRO update_status (task, state, result, public, parked_on) AS
+CREATE VERB update_status ON queue_reports (task TEXT, state TEXT, result TEXT = NULL, public TEXT = NULL, parked_on TEXT = '') BEGIN
   UPDATE queue_status SET
     state = iif(:state IN $ended, :state, 'pending'),
     progress = CASE WHEN :state = 'succeeded' THEN 1 WHEN :state IN $ended OR :parked_on != '' THEN progress ELSE 0 END,
@@ -11,6 +11,7 @@ CREATE MACRO update_status (task, state, result, public, parked_on) AS
     version = version + 1,
     updated = $now
   WHERE id = :task AND iif(:state IN $ended, state NOT IN $ended, state != 'pending');
+END;
 
 -- A logged-in user pushes by creating a status record. Only the queue, the owner and the
 -- payload are read, so no other field, present or future, can reach the task.

@@ -19,7 +19,7 @@ CREATE COMMAND sweep (after) BEGIN
       coalesce($epoch(min(iif(state IN $ended, $first_due(counts.queue, counts.state), NULL))), $never),
       coalesce($epoch((SELECT expires FROM queue_status WHERE expires != '' ORDER BY expires LIMIT 1)), $never),
       $receipts_due_at(queue_pushes), $receipts_due_at(queue_reports), $receipts_due_at(queue_commands),
-      $receipts_due_at(queue_admissions),
+      $receipts_due_at(queue_admissions), $receipts_due_at(queue_varied_pushes),
       coalesce((SELECT until + 600 FROM _queue_keys WHERE until NOT NULL ORDER BY until LIMIT 1), $never),
       coalesce((SELECT 0 FROM _queue_tenants WHERE tasks = 0 ORDER BY queue LIMIT 1), $never)
     )) FROM $page_of_counts(:after) counts
@@ -54,6 +54,7 @@ CREATE MACRO old_receipts (calls) AS
 CREATE VERB sweep_the_rest ON queue_commands () BEGIN
   CALL sweep_row (status => id) FROM queue_status WHERE expires != '' AND expires <= $now ORDER BY expires LIMIT 250;
   CALL sweep_row (push => id) $old_receipts(queue_pushes);
+  CALL sweep_row (varied_push => id) $old_receipts(queue_varied_pushes);
   CALL sweep_row (report => id) $old_receipts(queue_reports);
   CALL sweep_row (admission => id) $old_receipts(queue_admissions);
   CALL sweep_row (command => id) $old_receipts(queue_commands);
@@ -73,10 +74,12 @@ END;
 
 -- One at a time, since deleting a range scans a table whose statistics say that it is tiny.
 CREATE VERB sweep_row ON queue_commands (
-  status TEXT = '', push TEXT = '', report TEXT = '', admission TEXT = '', command TEXT = '', key NUMBER = 0, tenant NUMBER = 0
+  status TEXT = '', push TEXT = '', varied_push TEXT = '', report TEXT = '', admission TEXT = '', command TEXT = '',
+  key NUMBER = 0, tenant NUMBER = 0
 ) BEGIN
   DELETE FROM queue_status WHERE :status != '' AND id = :status;
   DELETE FROM queue_pushes WHERE :push != '' AND id = :push;
+  DELETE FROM queue_varied_pushes WHERE :varied_push != '' AND id = :varied_push;
   DELETE FROM queue_reports WHERE :report != '' AND id = :report;
   DELETE FROM queue_admissions WHERE :admission != '' AND id = :admission;
   DELETE FROM _queue_keys WHERE rowid = :key;

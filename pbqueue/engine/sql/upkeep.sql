@@ -40,6 +40,9 @@ CREATE MACRO queues_in (table) AS (
 -- Each selected queue's part of a step, in tasks.
 CREATE MACRO share AS max(5, 250 / count(*) OVER ());
 
+-- One statement moves so many more in the same time.
+CREATE MACRO at_once (tasks) AS 4 * :tasks;
+
 -- `queues` names up to 50 that the caller cares about. Delayed tasks become ready only in those.
 CREATE COMMAND upkeep (queues, reap = false) BEGIN
   CALL reap () WHERE :reap;
@@ -78,7 +81,9 @@ CREATE VERB reply_to_upkeep ON queue_commands (call TEXT, queues TEXT) BEGIN
 END;
 
 CREATE VERB promote ON queue_commands (queue TEXT, most NUMBER) BEGIN
-  CALL move (task => id, state => 'ready') $due_tasks(:queue) LIMIT iif($first_place(:queue) IS NULL, :most, 0);
+  INSERT INTO queue_tasks (rowid, id) SELECT rowid, '' $due_tasks(:queue) LIMIT iif($first_place(:queue) IS NULL, $at_once(:most), 0)
+  ON CONFLICT DO UPDATE SET state = 'ready', parked_on = '', line_place = $back_of_line(queue_tasks.queue), updated = (SELECT $now);
+  $wake(:queue);
 
   CALL enter_line (
     task => id, queue => queue, tenant => iif(tenant_name = '', $no_tenant, tenant_name), version => payload_version, priority => priority

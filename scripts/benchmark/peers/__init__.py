@@ -2,6 +2,8 @@
 
 client(address)              an async context manager that yields a Client
 work(address, options, hit)  runs a worker until it is killed; its handler calls hit(n)
+
+A peer in another language has `command` in place of `work`, which gives its worker's command line.
 """
 
 from collections.abc import Callable

@@ -44,7 +44,17 @@ def work(address, options, hit):
     kinds = {"sync": blocking, "async": coroutine, "10 ms": sleeping, "10 ms sync": sleeping_thread}
     handler = kinds[options.pop("handler")]
     connection = Connection(**address)
-    if options.pop("style", "handler") == "function":
+    style = options.pop("style", "handler")
+    if style == "results":
+
+        async def answer(email: Email) -> int:
+            hit(email.n)
+            return email.n
+
+        queue = Queue[Email, int]("noop", connection=connection)
+        queue.process(**options)(answer)
+        return queue.wait()
+    if style == "function":
 
         def plain(to: str, n: int) -> None:
             hit(n)

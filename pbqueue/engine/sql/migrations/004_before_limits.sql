@@ -61,7 +61,8 @@ CREATE TABLE _queue_grant (
 );
 
 -- The keys that outlive a success. `until` is null until their task has ended.
-CREATE TABLE _queue_keys (queue TEXT, key TEXT, task TEXT NOT NULL UNIQUE, unique_for REAL, until REAL, UNIQUE (queue, key));
+CREATE TABLE _queue_keys (queue TEXT, key TEXT, task TEXT NOT NULL UNIQUE, unique_for REAL, until REAL);
+CREATE INDEX _queue_keys_by_key ON _queue_keys (queue, key, until);
 CREATE INDEX _queue_keys_by_end ON _queue_keys (until);
 
 -- What the task that is being admitted has met.
