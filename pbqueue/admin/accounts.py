@@ -31,7 +31,7 @@ _GRANTS = {
         (calls.PUSHES, calls.VARIED_PUSHES, calls.ADMISSIONS, calls.COMMANDS, calls.REPORTS),
         ("list", "view", "create"),
     ),
-    **dict.fromkeys((calls.EXCHANGES, calls.QUERIES, calls.WORKFLOWS), ("view", "create")),
+    **dict.fromkeys((calls.EXCHANGES, calls.QUERIES, calls.LOOKUPS), ("view", "create")),
     calls.LIMITED_EXCHANGES: ("view", "create"),
     calls.CHECKPOINTS: ("create",),
     calls.OUTPUT: ("list", "view", "create"),

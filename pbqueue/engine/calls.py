@@ -28,7 +28,7 @@ LIMITED_EXCHANGES = "queue_limited_exchanges"
 REPORTS = "queue_reports"
 COMMANDS = "queue_commands"
 ADMISSIONS = "queue_admissions"
-WORKFLOWS = "queue_workflows"
+LOOKUPS = "queue_lookups"
 CHECKPOINTS = "queue_checkpoints"
 OUTPUT = "queue_output"
 QUERIES = "queue_queries"
@@ -40,7 +40,7 @@ CALLS = (
     LIMITED_EXCHANGES,
     REPORTS,
     CHECKPOINTS,
-    WORKFLOWS,
+    LOOKUPS,
     COMMANDS,
     QUERIES,
 )
@@ -48,7 +48,7 @@ CALLS = (
 CALL_BYTES = 950_000  # by `wire_size`, which passes a proxy's usual 1 MB
 LARGE_REPLY = 100_000
 FOR_EVER = 1000 * 365 * 86400
-_EMPTY_QUERIES = {QUERIES: "ping", WORKFLOWS: "done_reading"}
+_EMPTY_QUERIES = {QUERIES: "ping", LOOKUPS: "done_reading"}
 
 Params = dict[str, Any]
 
@@ -59,13 +59,23 @@ def wire_size(text: str) -> int:
     return size + 3 * (len(to_json(text)) - size) + 1
 
 
-def prepare(verb: str, queue: str = "", params: Params | None = None, **fields: object) -> Call:
-    """The call of a CALL, COMMAND or QUERY in `sql/`, with its arguments checked by name."""
+def prepare(
+    verb: str,
+    queue: str = "",
+    params: Params | None = None,
+    *,
+    first: bool = False,
+    **fields: object,
+) -> Call:
+    """The call of a CALL, COMMAND or QUERY in `sql/`, with its arguments checked by name.
+
+    One that is on two collections goes to the second, unless the `first` is asked for.
+    """
     definition = source.entry_points()[verb]
     definition.check_arguments(set(params or ()))
     own = {"engine": VERSION, "verb": verb, "queue": queue, "params": dump(params or {})}
     return Call(
-        definition.collection,
+        definition.second if definition.second and not first else definition.collection,
         own | fields,
         replies=definition.collection not in (PUSHES, CHECKPOINTS),
     )
@@ -96,7 +106,7 @@ class _SpentReplies:
     """The queries whose replies have been read, for the next one to delete."""
 
     def __init__(self, _: Session) -> None:
-        self._ids = {name: deque[str](maxlen=100) for name in (QUERIES, WORKFLOWS)}
+        self._ids = {name: deque[str](maxlen=100) for name in (QUERIES, LOOKUPS)}
 
     def add(self, call: Call) -> None:
         self._ids[call.collection].append(call.id)
@@ -122,9 +132,9 @@ def ping(session: Session) -> Steps[dict[str, Any]]:
 
 
 def query(session: Session, verb: str, queue: str = "", params: Params | None = None) -> Steps[Any]:
-    spent = session.local(_SpentReplies)
-    call = prepare(verb, queue, params)
-    reading = read_ahead.current.get() if call.collection == QUERIES else None
+    spent, reading = session.local(_SpentReplies), read_ahead.current.get()
+    call = prepare(verb, queue, params, first=bool(reading))
+    reading = reading if call.collection == QUERIES else None
     if reading and (known := reading.ask((verb, queue, call.fields["params"]))):
         return json.loads(known)
     call.fields["spent"] = spent.take(call.collection)

@@ -14,7 +14,7 @@ from pbqueue.engine.schedules import StoredSchedule
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
-TASKS_PER_CALL = 1000
+TASKS_PER_CALL = 2000
 QUEUES_PER_CALL = 250
 NO_TENANT = "\\"
 

@@ -55,7 +55,7 @@ class Notifications(NamedTuple):
 
 
 def wake_call(queue: str) -> Call:
-    return calls.prepare("push", queue, {"payloads": []})
+    return calls.prepare("push", queue, payloads="[]")
 
 
 def wake_queues(session: Session, queues: Collection[str]) -> Steps[None]:

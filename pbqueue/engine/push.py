@@ -13,6 +13,7 @@ from pbqueue.errors import RequestTooLarge, TaskNotFound
 from pbqueue.model import options
 from pbqueue.wire.calls import Call, Refused
 from pbqueue.wire.ids import new_id, run_of
+from pbqueue.wire.server import dump
 from pbqueue.wire.session import Session, longest_pause
 from pbqueue.wire.steps import Steps
 
@@ -100,7 +101,7 @@ class Chunk:
 
     def _prepared(self, in_batch: bool) -> Call:
         if self._kind == PLAIN:
-            return calls.prepare("push", self.queue, {"payloads": self.payloads, **self.options[0]})
+            return calls.prepare("push", self.queue, self.options[0], payloads=dump(self.payloads))
         pairs = zip(self.payloads, self.options, strict=True)
         tasks = [{"payload": payload, **given} for payload, given in pairs]
         if self._kind == VARIED:

@@ -15,7 +15,7 @@ from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
 OUTCOMES_PER_CALL = 250
-SUCCESSES_PER_CALL = 1000
+SUCCESSES_PER_CALL = 2000
 
 
 class Outcome(TypedDict, total=False):

@@ -7,7 +7,9 @@ from importlib.resources import files
 from typing import NamedTuple
 
 STRING = r"'[^']*'"
-_HEAD = re.compile(r"CREATE (MACRO|CALL|COMMAND|QUERY|VERB|TRIGGER) (\w+)(?: ON (\w+))? ?")
+_HEAD = re.compile(
+    r"CREATE (MACRO|CALL|COMMAND|QUERY|VERB|TRIGGER) (\w+)(?: ON (\w+)(?:, (\w+))?)? ?"
+)
 _PARAMETER = re.compile(r"(\w+)(?: (TEXT|NUMBER))?(?: = (.+))?")
 _HOSTS = {"COMMAND": "queue_commands", "QUERY": "queue_queries"}
 
@@ -31,6 +33,8 @@ class Definition(NamedTuple):
     parameters: dict[str, Parameter]
     text: str
     """All that follows the parameters."""
+    second: str | None = None
+    """A collection that has a copy of it, and less to compile."""
 
     def check_arguments(self, names: set[str], *, partial: bool = False) -> None:
         needed = {one.name for one in self.parameters.values() if one.default is None}
@@ -72,13 +76,13 @@ def definitions(text: str) -> Iterator[Definition]:
     for block in map(flattened, re.split(r"(?m)^(?=CREATE )", text)[1:]):
         if not (head := _HEAD.match(block)):
             raise SourceError(f"Cannot read the definition {block[:60]!r}.")
-        kind, name, collection = head.groups()
+        kind, name, collection, second = head.groups()
         listed, rest = list[str](), block[head.end() :]
         if rest.startswith("("):
             listed, end = arguments(rest, 0)
             rest = rest[end:].lstrip()
         parameters = {one.name: one for one in map(_parameter, listed)}
-        yield Definition(kind, name, collection or _HOSTS.get(kind, ""), parameters, rest)
+        yield Definition(kind, name, collection or _HOSTS.get(kind, ""), parameters, rest, second)
 
 
 def _parameter(text: str) -> Parameter:

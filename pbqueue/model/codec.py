@@ -171,7 +171,7 @@ def _storable(data: bytes, what: str) -> str:
             f"The {what} takes {len(data):,} bytes as JSON, and the limit is {MAX_BYTES:,}. "
             "Store the data in a file or a record, and pass its id."
         )
-    if b"NaN" in data or b"Infinity" in data:
+    if "NaN" in (text := data.decode()) or "Infinity" in text:
         try:
             from_json(data, allow_inf_nan=False)
         except ValueError as error:
@@ -180,7 +180,7 @@ def _storable(data: bytes, what: str) -> str:
             raise PayloadError(
                 f"The {what} holds NaN or infinity, which JSON lacks. Use None or a string."
             ) from None
-    return data.decode()
+    return text
 
 
 def _too_deep(error: Exception) -> bool:

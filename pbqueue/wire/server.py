@@ -1,7 +1,6 @@
 """One PocketBase: its address, and what its answers say about it."""
 
 import functools
-import json
 import re
 import time
 from collections.abc import Mapping
@@ -9,6 +8,7 @@ from email.utils import parsedate_to_datetime
 from urllib.parse import quote
 
 import httpx
+from pydantic_core import to_json
 
 from pbqueue.errors import RateLimited, RequestTooLarge, ServerUnavailable
 from pbqueue.wire.budget import Budget, budget_for
@@ -23,7 +23,9 @@ _RECORD = re.compile(rb'\A\{(?:\}|.*?"(?:id|expand|verb|items)":)', re.DOTALL)
 """A record or a list of them, with whichever fields were asked for."""
 LONGEST_RETRY_AFTER = 3600
 
-dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+def dump(value: object) -> str:
+    return to_json(value).decode()
 
 
 class ProxyAnswered(ServerUnavailable):

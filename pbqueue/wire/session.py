@@ -8,10 +8,12 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from pydantic_core import to_json
+
 from pbqueue.errors import RateLimited, ServerError, ServerUnavailable
 from pbqueue.wire.login import Login
 from pbqueue.wire.process import PerProcess
-from pbqueue.wire.server import TIMEOUT, Server, dump
+from pbqueue.wire.server import TIMEOUT, Server
 from pbqueue.wire.settings import Settings
 from pbqueue.wire.steps import Pause, Response, Steps
 
@@ -97,7 +99,7 @@ class Session:
             headers = request.headers | {"Content-Type": body.content_type}
             request = request._replace(headers=headers, body=body.content)
         else:
-            content = b"" if body is None else dump(body).encode()
+            content = b"" if body is None else to_json(body)
             request = request._replace(body=content, on_sent=on_sent)
         start, tries = time.monotonic(), 0
         while True:

@@ -84,9 +84,9 @@ class Machine(UnreliableCalls):
     def arrive(self, sent):
         super().arrive(sent)
         call, reply = self.arrived[-1]
-        if reply in (None, "") or call.collection == calls.WORKFLOWS:  # which keeps no receipts
+        if reply in (None, "") or call.collection == calls.LOOKUPS:  # which keeps no receipts
             self.arrived.pop()
-            self.api.sql("DELETE FROM queue_workflows")
+            self.api.sql("DELETE FROM queue_lookups")
             self.unarrived.append(sent)
 
     @rule(pick=PICK)

@@ -40,7 +40,7 @@ _SINCE_FORMAT_2 = [
     calls.VARIED_PUSHES,
     calls.ADMISSIONS,
     calls.CHECKPOINTS,
-    calls.WORKFLOWS,
+    calls.LOOKUPS,
     calls.LIMITED_EXCHANGES,
     OUTPUT,
 ]

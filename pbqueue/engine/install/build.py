@@ -58,7 +58,8 @@ def compile_build(text: str, migrations: dict[str, str], release: str) -> Build:
     build_id = hashlib.sha256(dump([VERSION, release, definitions]).encode()).hexdigest()[:8]
     columns: dict[str, set[str]] = {}
     for verb in (one for one in definitions if one.kind == "VERB"):
-        columns.setdefault(verb.collection, set()).update(slots(verb).values())
+        for host in filter(None, (verb.collection, verb.second)):
+            columns.setdefault(host, set()).update(slots(verb).values())
     major, minor, patch = map(int, re.findall(r"\d+", release)[:3])
     return Build(
         id=build_id,

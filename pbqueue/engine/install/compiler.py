@@ -98,6 +98,11 @@ class Compiler:
 
     def triggers(self) -> list[Trigger]:
         triggers = list(map(self._trigger, self._definitions))
+        triggers += (
+            self._trigger(one._replace(collection=one.second))._replace(name=f"second_{one.name}")
+            for one in self._definitions
+            if one.second
+        )
         try:
             graphlib.TopologicalSorter(self._callees).prepare()
         except graphlib.CycleError as cycle:  # SQLite would skip the inner call in silence
@@ -123,7 +128,7 @@ class Compiler:
         if definition.kind in ("CALL", "TRIGGER"):
             condition = f"({condition}) AND {active}" if condition else active
         statements = _STATEMENT.findall(self._with_arguments(definition, body))
-        compiled = [self._statement(name, statement.strip()) for statement in statements]
+        compiled = [self._statement(definition, statement.strip()) for statement in statements]
         return Trigger(name, event, collection, condition, compiled)
 
     def _with_arguments(self, definition: Definition, body: str) -> str:
@@ -149,19 +154,20 @@ class Compiler:
             raise SourceError(f"{definition.name} does not use {min(unused)}.")
         return body
 
-    def _statement(self, caller: str, statement: str) -> str:
+    def _statement(self, caller: Definition, statement: str) -> str:
         if not (call := _CALL.match(statement)):
             return statement
         if not (verb := self._verbs.get(call[1])):
-            raise SourceError(f"{caller} calls {call[1]}, which is no verb.")
-        self._callees.setdefault(caller, set()).add(verb.name)
+            raise SourceError(f"{caller.name} calls {call[1]}, which is no verb.")
+        self._callees.setdefault(caller.name, set()).add(verb.name)
         given, end = arguments(statement, call.end())
         columns = slots(verb)
         row = {"verb": f"'{verb.name}.{self._build}'"}
         row |= {columns[name]: value for name, value in _bound(verb, given).items()}
         values, rest = ", ".join(row.values()), statement[end:]
         rows = f"SELECT {values}{rest}" if rest else f"VALUES ({values})"
-        return f"INSERT INTO {verb.collection} ({', '.join(row)}) {rows}"
+        host = verb.second if caller.collection == verb.second else verb.collection
+        return f"INSERT INTO {host} ({', '.join(row)}) {rows}"
 
 
 def _bound(verb: Definition, given: list[str]) -> dict[str, str]:

@@ -63,12 +63,12 @@ CREATE TRIGGER query BEFORE INSERT ON queue_queries WHEN $served BEGIN
   $run_query(queue_queries);
 END;
 
-CREATE TRIGGER workflow_query BEFORE INSERT ON queue_workflows WHEN $served BEGIN
-  $run_query(queue_workflows);
+CREATE TRIGGER lookup BEFORE INSERT ON queue_lookups WHEN $served BEGIN
+  $run_query(queue_lookups);
 END;
 
 -- Its `spent` deletes a large reply that no other query would follow.
-CREATE QUERY done_reading ON queue_workflows () BEGIN
+CREATE QUERY done_reading ON queue_lookups () BEGIN
   $answer('null');
 END;
 

@@ -42,7 +42,7 @@ CREATE MACRO spawned (task, step) AS
 
 -- Have the join `name` wait for those of the tasks that have not ended. Replies with whether there are any.
 -- `move` makes a follow-up when the last of them ends.
-CREATE QUERY join ON queue_workflows (task, claim, name, ids) BEGIN
+CREATE QUERY join ON queue_lookups (task, claim, name, ids) BEGIN
   $fence(:claim, :task);
   $mark_durable(:task);
 
@@ -54,7 +54,7 @@ CREATE QUERY join ON queue_workflows (task, claim, name, ids) BEGIN
 END;
 
 -- Only a task's own children last as long as it does, so it takes a copy of any other's result.
-CREATE VERB join_one ON queue_workflows (task TEXT, queue TEXT, name TEXT, child TEXT) BEGIN
+CREATE VERB join_one ON queue_lookups (task TEXT, queue TEXT, name TEXT, child TEXT) BEGIN
   INSERT INTO _queue_joins (task, name, child, queue)
   SELECT :task, :name, id, :queue FROM queue_tasks WHERE id = :child AND keep AND state NOT IN $ended
   ON CONFLICT DO NOTHING;
@@ -70,7 +70,7 @@ CREATE MACRO result_name (child) AS char(92) || :child;
 CREATE MACRO result_copy (task, child) AS FROM _queue_steps WHERE $the_step(:task, $result_name(:child));
 
 -- [state, result or reason] for the first of the tasks, as many as fit into a megabyte. A missing one has no state.
-CREATE QUERY results ON queue_workflows (task, ids) BEGIN
+CREATE QUERY results ON queue_lookups (task, ids) BEGIN
   $answer((
     SELECT json_group_array(json(coalesce(
       (SELECT json_array('succeeded', value) $result_copy(:task, page.child)),

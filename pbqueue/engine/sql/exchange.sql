@@ -19,7 +19,7 @@ CREATE MACRO begin_exchange (acks, room, check_leases, renews) AS
   SELECT RAISE(IGNORE) FROM queue_exchanges WHERE worker = NEW.worker AND seq >= NEW.seq;
   DELETE FROM queue_exchanges WHERE worker = NEW.worker;
 
-  REPLACE INTO _queue_exchange (id, room, acknowledging) VALUES (1, min(:room, 1000), true);
+  REPLACE INTO _queue_exchange (id, room, acknowledging) VALUES (1, min(:room, 2000), true);
   CALL acknowledge (**item.value) FROM $each(:acks) item;
   UPDATE _queue_exchange SET acknowledging = false;
 

@@ -41,5 +41,5 @@ CREATE MACRO roll_back AS SELECT RAISE(ABORT, 'the call is of another version of
 CREATE TRIGGER foreign_checkpoint BEFORE INSERT ON queue_checkpoints WHEN $foreign BEGIN $roll_back; END;
 CREATE TRIGGER foreign_varied_push BEFORE INSERT ON queue_varied_pushes WHEN $foreign BEGIN $roll_back; END;
 CREATE TRIGGER foreign_admission BEFORE INSERT ON queue_admissions WHEN $foreign BEGIN $roll_back; END;
-CREATE TRIGGER foreign_workflow_query BEFORE INSERT ON queue_workflows WHEN $foreign BEGIN $roll_back; END;
+CREATE TRIGGER foreign_lookup BEFORE INSERT ON queue_lookups WHEN $foreign BEGIN $roll_back; END;
 CREATE TRIGGER foreign_limited_exchange BEFORE INSERT ON queue_limited_exchanges WHEN $foreign BEGIN $roll_back; END;

@@ -12,7 +12,7 @@ CREATE TRIGGER output_posted BEFORE INSERT ON queue_output BEGIN
 END;
 
 -- A page of records, from the one that holds `position`.
-CREATE QUERY output ON queue_workflows (task, position) BEGIN
+CREATE QUERY output ON queue_lookups (task, position) BEGIN
   $answer(json_object(
     'task', json((SELECT json_array(queue, state, keep OR owner != '', failed_reason) FROM queue_tasks WHERE id = :task)),
     'last_position', (SELECT position FROM queue_output WHERE task = :task ORDER BY position DESC LIMIT 1),

@@ -1,15 +1,16 @@
 -- The hot calls of producers. Each stores all of its tasks in one statement.
 -- Tasks with an option that neither takes go through admit.sql.
 
--- Plain tasks, which share the call's options. With no payloads, its realtime event still wakes the
--- queue's workers. The client reads no reply: without this trigger, an index makes the create fail.
-CREATE CALL push ON queue_pushes (payloads, priority = 0, delay = 0, keep = false, version = 0) BEGIN
+-- Plain tasks, which share the call's options. Their `payloads` have a field of their own, since SQLite
+-- copies `params` at each mention. With no payloads, its realtime event still wakes the queue's workers.
+-- The client reads no reply: without this trigger, an index makes the create fail.
+CREATE CALL push ON queue_pushes (priority = 0, delay = 0, keep = false, version = 0) BEGIN
   -- As subqueries, the shared values are worked out once and not for every row.
   INSERT INTO queue_tasks (id, queue, task, state, priority, keep, payload_version, line_place, due, created, updated)
   SELECT $new_id(NEW.id, key), NEW.queue, $exact(value), (SELECT $pushed_state(:delay)),
     (SELECT :priority), (SELECT :keep), (SELECT :version), (SELECT $back_of_line(NEW.queue)) + key,
     (SELECT $after(:delay)), (SELECT $now), (SELECT $now)
-  FROM json_each(:payloads);
+  FROM json_each(NEW.payloads);
 
   INSERT INTO queue_counts (id, queue, state, tasks, last_place)
   SELECT state || NEW.queue, NEW.queue, state, changes(), changes()

@@ -52,7 +52,7 @@ END;
 
 -- The counts and settings of up to 250 queues. `changes` and `due` count the tasks that only
 -- wait for upkeep to make them ready: changes to bound records, and delays that have passed.
-CREATE QUERY queues (names, worker = '') BEGIN
+CREATE QUERY queues ON queue_queries, queue_lookups (names, worker = '') BEGIN
   $answer(json_object(
     'clock', $clock,
     'has_backlog', $has_backlog,
@@ -89,8 +89,8 @@ CREATE QUERY queues (names, worker = '') BEGIN
   CALL add_settings (call => NEW.id, names => :names);
 END;
 
-CREATE VERB add_settings ON queue_queries (call TEXT, names TEXT) BEGIN
-  UPDATE queue_queries SET reply = json_set(reply, '$.settings', json((
+CREATE VERB add_settings ON queue_queries, queue_lookups (call TEXT, names TEXT) BEGIN
+  UPDATE $own SET reply = json_set(reply, '$.settings', json((
     SELECT json_group_object(item.value, json_object(
       'paused_until', $paused_until(item.value),
       'max_running', (SELECT max_running FROM _queue_settings WHERE queue = item.value),

@@ -22,7 +22,7 @@ CREATE MACRO has_no_room (task) AS
 
 -- Give the wait `step` the first signal of a name, or end it if its time is up. Replies with the step.
 -- With `misfit`, it first returns the signal that it had got at `misfit_at`, which is set aside with that reason.
-CREATE QUERY receive ON queue_workflows (task, claim, step, name, timeout, misfit, misfit_at) BEGIN
+CREATE QUERY receive ON queue_lookups (task, claim, step, name, timeout, misfit, misfit_at) BEGIN
   $fence(:claim, :task);
   $mark_durable(:task);
 
@@ -44,7 +44,7 @@ END;
 
 CREATE MACRO is_misfit (at) AS abs(ended - :at) < 0.0005;
 
-CREATE VERB end_receive ON queue_workflows (task TEXT, step TEXT, signal NUMBER) BEGIN
+CREATE VERB end_receive ON queue_lookups (task TEXT, step TEXT, signal NUMBER) BEGIN
   REPLACE INTO _queue_steps (task, name, kind, started, ended, until, value)
   SELECT task, name, kind, started, $clock, until, (SELECT value FROM _queue_signals WHERE id = :signal)
   FROM _queue_steps WHERE $the_step(:task, :step) AND (:signal NOT NULL OR until <= $clock + 0.002);

@@ -25,7 +25,7 @@ CREATE MACRO mark_durable (task) AS UPDATE queue_tasks SET durable = 2 WHERE id 
 
 -- A page of a task's steps by name, each as `Checkpoint` has it, whether more follow, and whether it has output.
 -- The values of the kind 'result' are read by `results`.
-CREATE QUERY steps ON queue_workflows (task, after) BEGIN
+CREATE QUERY steps ON queue_lookups (task, after) BEGIN
   $page_of_steps(:task, :after, true);
 END;
 

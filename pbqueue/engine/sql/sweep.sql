@@ -64,7 +64,7 @@ CREATE VERB sweep_the_rest ON queue_commands () BEGIN
 
   DELETE FROM queue_limited_exchanges WHERE created < $after(-86400);
   DELETE FROM queue_queries WHERE $is_old_reply;
-  DELETE FROM queue_workflows WHERE $is_old_reply;
+  DELETE FROM queue_lookups WHERE $is_old_reply;
   DELETE FROM queue_exchanges WHERE created < $after(-86400);
   DELETE FROM _queue_workers WHERE seen < $clock - 86400;
   DELETE FROM _queue_run_times WHERE minute BETWEEN 0 AND min(unixepoch() / 60 - 1441, 30 + (SELECT min(minute) FROM _queue_run_times));

@@ -1,7 +1,7 @@
 -- Queries about single tasks, and pages of them.
 
 -- The tasks that `ids` names, null for a missing one, as many as fit into a megabyte.
-CREATE QUERY show (ids, payloads) BEGIN
+CREATE QUERY show ON queue_queries, queue_lookups (ids, payloads) BEGIN
   $answer((
     SELECT json_object('clock', $clock, 'cascading', $has_backlog, 'tasks', json_group_array(json((
       SELECT json_object(
