@@ -52,7 +52,12 @@ class Stream:
                 self._wanted = {**self._wanted, subscriber: fields}
             elif not self._subscribed or self._subscribed.token == self._session.login.token:
                 return
-            self._reader = self._reader or _Reader(self._session, self._resubscribe, self._dispatch)
+            try:
+                self._reader = self._reader or _Reader(
+                    self._session, self._resubscribe, self._dispatch
+                )
+            except RuntimeError:  # no threads start during exit
+                return
             self._resubscribe()
             had_the_topics = self._reader.client_id and not self._subscribing
         if changed and had_the_topics:

@@ -38,6 +38,7 @@ def assert_shut_out(server, api, token, names):
     queue = Queue("secrets", connection=server.connection())
     queue.push_many([1, 2], owner="someone")
     queue.push(3)
+    queue.push(4, key="k")
     queue.reserve(30).fail("no")
     job = queue.reserve(30)
     job.emit("secret")
@@ -56,7 +57,7 @@ def assert_shut_out(server, api, token, names):
             tries += [stranger.patch(one, json=body), stranger.delete(one)]
             assert {response.status_code for response in tries} <= {400, 403, 404}, name
     job.release()
-    assert (queue.stats().ready, queue.stats().failed) == (2, 1)
+    assert (queue.stats().ready, queue.stats().failed) == (3, 1)
     assert not any(info.paused for info in queue.connection.queues())
     queue.purge("ready"), queue.purge("failed")
 
@@ -110,6 +111,7 @@ def test_a_limited_login_hears_every_wake_up(host):
         assert connected.wait(30)
         queue.push(1, owner="someone")
         queue.push(2)
+        queue.push(2, key="k")
         host.api.create("queue_tasks", queue="heard", task=3)
         queue.reserve(30).fail("no")
         until(lambda: heard == set(topics))

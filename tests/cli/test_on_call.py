@@ -102,7 +102,8 @@ def test_a_purge_names_what_else_it_ends_and_that_can_be_started_again(cli, pipe
     assert also in cli("purge", "jobs", "--yes")
     assert third.retry()
     assert [ref.status().state for ref in (second, third)] == ["cancelled", "blocked"]
-    assert cli("retry", "second", "--state", "cancelled") == "Retried 1 cancelled task of second.\n"
+    retried, also = cli("retry", "second", "--state", "cancelled").splitlines()
+    assert retried == "Retried 1 cancelled task of second." and "start again too" in also
     Queue("second").reserve(0).ack()
     assert Queue("third").reserve(0).task == 3
 

@@ -118,6 +118,7 @@ def test_unique_for_keeps_the_key_after_a_success_only(queue, api, connection, k
     api.sql("UPDATE _queue_keys SET until = until - 600")
     assert queue.push(4, key="k").created
     Queue("other").purge(None)
+    queue.purge("failed")
     connection.maintain()
     assert api.sql("SELECT * FROM _queue_keys") == []
 

@@ -43,7 +43,7 @@ def awaited(proxy, background):
         future = background(
             Queue[int, int]("sums", connection=proxy.connection()).get(ref.id).result, 30
         )
-        until(lambda: proxy.count("POST /api/realtime") and proxy.count("queue_queries") >= 2)
+        until(lambda: proxy.count("POST /api/realtime") and proxy.count("queue_lookups") >= 2)
         return future
 
     return start
@@ -172,7 +172,7 @@ def test_waiters_whose_time_is_up_share_their_last_look(proxy):
         return await asyncio.gather(*(ref.aresult(0.05) for ref in refs), return_exceptions=True)
 
     assert all(isinstance(end, TimeoutError) for end in asyncio.run(main()))
-    assert proxy.count("queue_queries") < 250
+    assert proxy.count("queue_lookups") < 250
 
 
 @once
@@ -206,7 +206,7 @@ def test_a_waiter_sits_out_an_outage(sums, proxy, awaited, monkeypatch):
     monkeypatch.setattr(watcher, "POLL", 0.05)
     monkeypatch.setattr(watcher, "RETRY_GAP", 0.05)
     future = awaited(sums.push(1))
-    refused = proxy.once("queue_queries", 503, times=3)
+    refused = proxy.once("queue_lookups", 503, times=3)
     until(lambda: len(refused) == 3)
     sums.reserve(0).ack(7)
     assert future.result(20) == 7

@@ -190,7 +190,7 @@ def test_a_bad_tenant_is_refused(queue, tenant):
     with pytest.raises(InvalidOption, match="tenant must be"):
         queue.push(1, tenant=tenant)
     with pytest.raises(InvalidOption, match="tenant must be"):
-        queue.cancel(tenant=tenant or None)
+        queue.cancel(tenant=None if isinstance(tenant, str) else tenant)
     with pytest.raises(InvalidOption, match="tenant_max_running must be"):
         queue.configure(tenant_max_running=tenant and 0)
 

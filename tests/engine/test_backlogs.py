@@ -87,7 +87,8 @@ def test_a_listing_leaves_no_copy_of_its_payloads(queue, api):
     queue.push_many(["secret" * 2000] * 300)
     for _ in queue.tasks("ready"):
         pass
-    assert api.sql("SELECT id FROM queue_queries WHERE reply GLOB '*secret*'") == []
+    for calls in ("queue_queries", "queue_lookups"):
+        assert api.sql(f"SELECT id FROM {calls} WHERE reply GLOB '*secret*'") == []
 
 
 def test_a_listing_follows_the_line_through_its_pages(queue, api):

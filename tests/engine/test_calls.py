@@ -4,13 +4,16 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from pbqueue import SchemaError
 from pbqueue.engine import calls, commands
 from pbqueue.engine.claim import TASKS_PER_CALL
+from pbqueue.engine.push import Chunk
 from pbqueue.wire.calls import Receipt
 from pbqueue.wire.drivers import run
-from support.engine import LONG_AGO, Engine
+from support.engine import LONG_AGO, Engine, faults
 from support.tour import tour
 
 
@@ -83,12 +86,14 @@ def test_receipts_outlive_the_longest_retry_and_are_then_swept(engine, api):
         engine.sweep()
         return [len(api.records(table)) for table in tables]
 
-    tables = ("queue_pushes", "queue_admissions", "queue_reports", "queue_commands")
+    tables = ["queue_pushes", "queue_varied_pushes", "queue_admissions", "queue_reports"]
+    tables.append("queue_commands")
+    engine.push(group="g")
     engine.push(key="k")
     engine.push()
     engine.report()
-    assert aged(660) == [1, 1, 1, 1]
-    assert aged(1000) == [0, 0, 0, 1]
+    assert aged(660) == [1, 1, 1, 1, 1]
+    assert aged(1000) == [0, 0, 0, 0, 1]
 
 
 def test_a_reply_to_a_query_is_deleted_by_the_readers_next_or_in_time_by_anyones(
@@ -104,8 +109,8 @@ def test_a_reply_to_a_query_is_deleted_by_the_readers_next_or_in_time_by_anyones
 
 
 def test_a_claim_is_bounded_in_rows_whatever_it_asks_for(engine):
-    for _ in range(2):
-        engine.push_all(range(600))
+    for _ in range(3):
+        engine.push_all(range(800))
     assert engine.claim(-1) == []
     assert engine.exchange(engine.request(5), room=-1) == []
     assert len(engine.exchange(engine.request(10**6), room=10**6)) == TASKS_PER_CALL
@@ -128,10 +133,11 @@ def test_a_claim_is_bounded_in_bytes_but_takes_at_least_one_task(engine):
 
 
 def test_upkeep_takes_a_bounded_step_and_says_that_more_is_due(engine, api):
-    engine.push_all(range(300), delay=600)
+    for _ in range(2):
+        engine.push_all(range(600), delay=600)
     api.sql(f"UPDATE queue_tasks SET due = '{LONG_AGO}'")
     assert run(commands.upkeep(engine.session, ["jobs"])).unfinished == ["jobs"]
-    assert engine.counts() == {"ready": 250, "scheduled": 50}
+    assert engine.counts() == {"ready": 1000, "scheduled": 200}
 
 
 EXACT = [
@@ -196,3 +202,38 @@ def test_a_command_passes_over_the_tasks_of_other_queues(engine):
     assert engine.states(*tasks) == ["running", "failed", "ready"]
     assert not engine.status(running).cancel_requested
     assert engine.command("cancel", ids=tasks, queue="") == 2
+
+
+@given(
+    st.lists(
+        st.fixed_dictionaries(
+            {},
+            optional={
+                "key": st.sampled_from("abc"),
+                "priority": st.integers(-2, 2),
+                "run_at": st.sampled_from([1, 4e9]),
+                "expires_at": st.just(5e9),
+                "keep": st.just(True),
+                "meta": st.just('{"a":"b"}'),
+                "cost": st.just(2.5),
+                "version": st.just(3),
+            },
+        ),
+        max_size=6,
+    )
+)
+@settings(max_examples=25)
+def test_a_varied_push_stores_what_an_admission_does(engine, api, options):
+    def stored(in_batch):
+        api.sql("DELETE FROM queue_tasks")
+        created = []
+        for half in (options[:3], options[3:]):
+            chunk = Chunk("jobs")
+            assert all(chunk.add("1.10", given) for given in [{"cost": 1}, *half])
+            call = chunk.call(in_batch=in_batch)
+            created += (one.created for one in chunk.stored(call, engine.make(call)))
+        columns = "task || '', state, priority, due > '2090', expires, keep, unique_key, meta_json"
+        query = f"SELECT {columns}, rate_cost, payload_version FROM queue_tasks"
+        return created, sorted(api.sql(query)), faults(api)
+
+    assert stored(in_batch=False) == stored(in_batch=True)

@@ -63,7 +63,8 @@ def test_a_call_from_python_is_checked_by_name():
 def test_the_items_of_a_list_have_the_parameters_of_their_verb(item, name):
     definitions = source.definitions(source.engine_text())
     (found,) = (one for one in definitions if (one.kind, one.name) == ("VERB", name))
-    assert typing.get_type_hints(item).keys() <= found.parameters.keys()
+    only_for_successes = {"result", "drop"}
+    assert typing.get_type_hints(item).keys() - only_for_successes <= found.parameters.keys()
 
 
 def test_each_step_fits_into_a_request_that_pocketbase_leaves_alone():

@@ -75,7 +75,7 @@ def test_a_new_records_id_fits_its_collection_during_an_outage(make_collection, 
 
     @Queue("jobs", connection=proxy.connection()).process()
     async def handle(_, job):
-        proxy.once("queue_queries", 502)
+        proxy.once("queue_lookups", 502)
         return job.create_record("bills", {})
 
     assert ref.result(30).startswith("b")

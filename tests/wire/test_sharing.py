@@ -37,7 +37,7 @@ def test_coroutines_share_calls_whatever_their_options(far, proxy):
         )
 
     refs = asyncio.run(main())
-    assert proxy.count("queue_admissions") == 2
+    assert proxy.count("queue_varied_pushes") + proxy.count("queue_admissions") == 2
     assert [ref.created for ref in refs] == [True, False] * 50
     assert stored(far) == {ref.id: n // 2 * 2 for n, ref in enumerate(refs)}
 

@@ -28,7 +28,7 @@ def test_a_lost_call_loses_no_outcome_and_repeats_no_task(queue, far_queue, prox
     kept = queue.push("kept", keep=True)
     far_queue.process(concurrency=2, lease=4)(gate.handler)
     gate.holds(2)
-    waiting = {"queue_exchanges": b'tasks\\"', "queue_reports": b"succeeded"}
+    waiting = {"queue_exchanges": b'tasks\\"', "queue_reports": b"results"}
 
     def rule(line, body):
         for name, mark in list(waiting.items()):
@@ -87,9 +87,7 @@ def test_a_worker_that_is_cut_off_backs_off(far_queue, queue, proxy, gate, fault
     far_queue.process()(gate.handler)
     gate.holds(1)
     tries = []
-    proxy.rule = lambda line, body: (
-        (b"succeeded" in body and tries.append(time.monotonic())) or fault
-    )
+    proxy.rule = lambda line, body: (b"results" in body and tries.append(time.monotonic())) or fault
     gate.open()
     until(lambda: len(tries) >= 5)
     assert tries[4] - tries[0] > 0.25
@@ -123,7 +121,7 @@ def test_an_outage_seen_by_a_count_alone_is_seen_to_end(far_queue, proxy):
     heard = []
     far_queue.process()(print)
     far_queue.on("connected", heard.append)
-    hit = proxy.once("queue_queries", 502)
+    hit = proxy.once("queue_lookups", 502)
     far_queue.on("stats", lambda stats: None)
     until(lambda: hit and heard, timeout=20)
 
@@ -144,7 +142,7 @@ def test_drain_keeps_its_timeout_in_an_outage(far_queue, proxy):
     cut_off(proxy)
     with pytest.raises(TimeoutError):
         far_queue.drain(0.2)
-    assert proxy.count("queue_counts") + proxy.count("queue_queries") < 12
+    assert proxy.count("queue_counts") + proxy.count("queue_lookups") < 12
 
 
 def test_a_subscription_that_hangs_holds_up_no_lease(queue, far_queue, proxy, gate):

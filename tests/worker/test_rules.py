@@ -114,7 +114,7 @@ def test_a_loser_in_a_large_fleet_is_not_due_at_once():
 
 @pytest.mark.parametrize(
     ("seconds", "ends", "extra"),
-    [(0, 0, 0), (1, 100, 0), (0.01, 100, 10), (0.1, 100, 1), (1e-6, 500, MOST)],
+    [(0, 0, 0), (1, 100, 0), (0.01, 100, 10), (0.1, 100, 1), (1e-6, 1000, MOST)],
 )
 def test_auto_prefetch_is_what_would_start_within_the_horizon(seconds, ends, extra):
     prefetch = Prefetch("auto", concurrency=2)

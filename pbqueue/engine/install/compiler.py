@@ -97,12 +97,12 @@ class Compiler:
                 raise SourceError(f"{name} is defined twice.")
 
     def triggers(self) -> list[Trigger]:
-        triggers = list(map(self._trigger, self._definitions))
-        triggers += (
-            self._trigger(one._replace(collection=one.second))._replace(name=f"second_{one.name}")
-            for one in self._definitions
-            if one.second
-        )
+        triggers = []
+        for one in self._definitions:
+            triggers.append(self._trigger(one))
+            if one.second:
+                copy = self._trigger(one._replace(collection=one.second))
+                triggers.append(copy._replace(name=f"second_{one.name}"))
         try:
             graphlib.TopologicalSorter(self._callees).prepare()
         except graphlib.CycleError as cycle:  # SQLite would skip the inner call in silence

@@ -81,10 +81,10 @@ CREATE VERB resolve_edges ON queue_commands (parent TEXT, state TEXT, last TEXT)
   ) WHERE queue NOT NULL ON CONFLICT DO NOTHING;
 
   INSERT INTO queue_tasks (id) SELECT child $open_edges(:parent, :last) AND $state_of(edge.child) NOT NULL
-  ON CONFLICT DO UPDATE SET waits_for = waits_for - 1;
+  ON CONFLICT (id) DO UPDATE SET waits_for = waits_for - 1;
 
   INSERT INTO queue_tasks (id) SELECT child $open_edges(:parent, :last) AND :state = 'succeeded' AND $state_of(edge.child) = 'blocked'
-  ON CONFLICT DO UPDATE SET $become_runnable WHERE waits_for = 0;
+  ON CONFLICT (id) DO UPDATE SET $become_runnable WHERE waits_for = 0;
 
   CALL move (
     task => child, state => 'cancelled',

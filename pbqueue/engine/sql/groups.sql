@@ -25,7 +25,7 @@ CREATE VERB leave_groups ON queue_reports (queue TEXT, tasks TEXT) BEGIN
       WHERE task = item.key AND place = (SELECT min(place) FROM _queue_lines WHERE queue = :queue AND name = leaving.name)
     ) AS next FROM json_each(:tasks) item LIMIT -1 OFFSET 0
   ) item WHERE $state_of(item.next) = 'waiting'
-  ON CONFLICT DO UPDATE SET $become_runnable;
+  ON CONFLICT (id) DO UPDATE SET $become_runnable;
 
   INSERT INTO _queue_wakeups (queue) SELECT :queue WHERE changes() > 0 ON CONFLICT DO NOTHING;
 

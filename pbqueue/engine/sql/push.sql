@@ -51,8 +51,10 @@ CREATE CALL push_varied ON queue_varied_pushes (tasks) BEGIN
 
   INSERT INTO queue_counts (id, queue, state, tasks, last_place)
   SELECT state || NEW.queue, NEW.queue, state, count(*), max(line_place)
-  FROM (SELECT state, line_place FROM queue_tasks WHERE rowid > last_insert_rowid() - changes() ORDER BY rowid LIMIT changes())
-  GROUP BY state $add_to_count;
+  FROM (
+    SELECT state, line_place FROM queue_tasks WHERE id BETWEEN $new_id(NEW.id, 0) AND $new_id(NEW.id, 4095)
+      AND +rowid > last_insert_rowid() - changes() ORDER BY id LIMIT changes()
+  ) GROUP BY state $add_to_count;
 END;
 
 CREATE MACRO option (path, default) AS coalesce($at(:path), :default);

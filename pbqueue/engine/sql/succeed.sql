@@ -23,7 +23,7 @@ CREATE VERB succeed ON queue_reports (claim TEXT, queue TEXT, results TEXT, wait
   CALL leave_groups (queue => :queue, tasks => :results) WHERE $has_groups(:queue);
 
   INSERT INTO queue_tasks (id, result) SELECT key, value FROM json_each(:results) item WHERE NOT :drop OR $has_status(item.key)
-  ON CONFLICT DO UPDATE SET
+  ON CONFLICT (id) DO UPDATE SET
     state = 'succeeded', result = excluded.result, attempts = coalesce(:attempts, attempts),
     expires = '', failed = '', failed_reason = '', parked_on = '', updated = (SELECT $now), run_ended = (SELECT $now),
     (run_started, run_by, due) = (
