@@ -15,8 +15,8 @@ RELEASED_PAGES = """README browsers connecting dashboard dependencies limits on-
 BLOCK = re.compile(r"(<!-- not run -->\n)?```python\n(.*?)```", re.S)
 
 
-def pages(wanted):
-    found = [page for page in PAGES if wanted in page.read_text()]
+def pages(wanted, without=()):
+    found = [page for page in PAGES if wanted in page.read_text() and page.stem not in without]
     return pytest.mark.parametrize("page", found, ids=[page.stem for page in found])
 
 
@@ -28,7 +28,7 @@ def run_examples(text, server, programs):
     assert process.wait(90) == 0, process.output()
 
 
-@pages("```python")
+@pages("```python", without=["tutorial"])
 def test_examples_run(page, own_server, programs):
     run_examples(page.read_text(), own_server, programs)
 
@@ -51,7 +51,10 @@ def test_the_reference_names_every_export_and_every_async_twin():
         (ROOT / "docs" / f"{name}.md").read_text() for name in ("reference", "connecting")
     )
     assert [name for name in pbqueue.__all__ if name not in text] == []
-    faces = [getattr(pbqueue, name) for name in ("Queue", "TaskRef", "Job", "Connection", "Topic")]
+    faces = [
+        getattr(pbqueue, name)
+        for name in ("Queue", "TaskRef", "Job", "Connection", "Topic", "Limit")
+    ]
     twins = {
         name[1:]
         for face in faces

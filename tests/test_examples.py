@@ -21,3 +21,16 @@ def test_the_django_app(programs):
     process = programs.start("manage.py", "test")
     assert process.wait(90) == 0, process.output()
     assert "Ran 2 tests" in process.output()
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("emails.py", ["Sent 'Welcome' to ada@", "Kept for a week", "FAILED"]),
+        ("workflow.py", ["This happens once.", "It has 8 words", "\nPublished.\n"]),
+    ],
+)
+def test_the_demo(programs, name, lines):
+    process = programs.start(EXAMPLES / name)
+    assert process.wait(90) == 0, process.output()
+    assert [process.output().count(line) for line in lines] == [1] * len(lines)
