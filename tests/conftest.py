@@ -1,5 +1,8 @@
 import os
+import shutil
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -48,9 +51,19 @@ def api(server):
         yield client
 
 
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """The data folder of a fresh install. Copying it is faster than installing."""
+    with LocalServer(tmp_path_factory.mktemp("installed") / "pb_data") as server:
+        return server.dir
+
+
 @pytest.fixture
-def own_server():
-    with LocalServer() as server:
+def own_server(installed):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        LocalServer(shutil.copytree(installed, Path(folder, "pb_data"))) as server,
+    ):
         yield server
 
 

@@ -1,7 +1,7 @@
 """The tutorial, followed in an empty folder as its reader would.
 
-A block whose first line names a file is saved, and a shell block is run. A text block is a part of what
-the last commands printed.
+A block whose first line names a file is saved, and a shell block is run. A text block is a part
+of what the last commands printed.
 """
 
 import os

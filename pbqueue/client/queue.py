@@ -141,13 +141,18 @@ class Queue(Generic[T, R]):
     def push(self, task: T, **given: Unpack[PushOptions]) -> Steps[TaskRef[R]]:
         """Store a task. It is stored when this returns.
 
-        priority: higher runs first.  delay, run_at: not before then.
-        expires: dropped if not started by then.  key: one unfinished task per key.
-        group: one at a time, in push order.  after: once these tasks have succeeded.
-        keep: keep the result.  owner: the id of the user who may watch its status.
-        meta: small text pairs beside the payload.  tenant: whose turn it takes.
-        cost: what it spends of a shared rate.  unique_for: how long its key outlives a success.
-        debounce, max_wait: run the key's last payload once its pushes pause for so long.
+        - `priority`: higher runs first.
+        - `delay`, `run_at`: it does not start before then.
+        - `expires`: it is dropped if it has not started by then.
+        - `key`: only one unfinished task may have it. With `unique_for`, it outlives a success.
+        - `debounce`, `max_wait`: run the key's last payload once its pushes pause for so long.
+        - `group`: its tasks run one at a time, in push order.
+        - `after`: it runs once these tasks have succeeded.
+        - `keep`: keep the result.
+        - `owner`: the id of the user who may watch its status.
+        - `meta`: small text pairs beside the payload.
+        - `tenant`: whose turn it takes.
+        - `cost`: what it spends of a shared rate.
         """
         if not middleware.around_push:
             return (yield from self._push(task, given))
@@ -156,6 +161,8 @@ class Queue(Generic[T, R]):
         return ref
 
     def _push(self, task: T, given: PushOptions) -> Steps[TaskRef[R]]:
+        if isinstance(task, Entry):
+            raise InvalidOption("An Entry is for push_many. Give push the task and its options.")
         payload, checked = self.codec.encode(task), self.checked(given)
         return self.ref((yield from push(self._session, self.name, payload, checked)), checked)
 

@@ -34,7 +34,7 @@ def name(what: str, value: object) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= MAX_NAME:
         raise invalid(what, value, f"a string of 1 to {MAX_NAME} characters")
     if _UNFIT_FOR_NAMES.search(value):
-        raise invalid(what, value, "free of backslashes and control characters")
+        raise invalid(what, value, "free of backslashes, control characters and lone surrogates")
     return value
 
 
@@ -64,8 +64,10 @@ def seconds_or_none(what: str, value: object, least: float = 0) -> float | None:
 
 
 def moment(what: str, value: object) -> float:
-    if not isinstance(value, datetime) or value.utcoffset() is None or value.year > 9000:
+    if not isinstance(value, datetime) or value.utcoffset() is None:
         raise invalid(what, value, "a datetime with a time zone, such as datetime.now(UTC)")
+    if value.year > 9000:
+        raise invalid(f"The year of {what}", value.year, "at most 9000")
     return max(0, value.timestamp())
 
 

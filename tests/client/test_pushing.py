@@ -316,3 +316,10 @@ def test_a_push_works_from_a_folder_that_was_deleted(connection, tmp_path, monke
     monkeypatch.chdir(gone)
     gone.rmdir()
     assert Queue("jobs").push(1).created and Queue("jobs", connection=Connection()).size() == 1
+
+
+def test_a_misplaced_entry_and_a_far_year_are_named(queue):
+    with pytest.raises(InvalidOption, match="Entry is for push_many"):
+        queue.push(Entry(1, key="k"))
+    with pytest.raises(InvalidOption, match="year of run_at must be at most 9000, not 9999"):
+        queue.push(1, run_at=datetime(9999, 1, 1, tzinfo=UTC))
