@@ -14,6 +14,9 @@ LEAST_GAP = 0.005  # between any two, which leaves the writer to the application
 class Unsent(Protocol):
     sent_at: float
 
+    @property
+    def has_unsent(self) -> bool: ...
+
     def send_some(self, session: Session) -> Steps[bool]:
         """Returns whether it has more."""
 
@@ -33,6 +36,11 @@ class Flusher:
             self._mailbox.wake()
 
     def due_at(self, now: float) -> float:
+        """Jobs also flush their own output, which must then take no turn from the others."""
+        for output in [output for output in list(self._waiting) if not output.has_unsent]:
+            del self._waiting[output]
+            if output.has_unsent:  # it has just emitted, and found itself still here
+                self._waiting[output] = None
         sent_at = min((output.sent_at for output in list(self._waiting)), default=math.inf)
         return max(self._may_run_at, sent_at + TASK_GAP)
 

@@ -133,11 +133,11 @@ def test_a_claim_is_bounded_in_bytes_but_takes_at_least_one_task(engine):
 
 
 def test_upkeep_takes_a_bounded_step_and_says_that_more_is_due(engine, api):
-    for _ in range(2):
-        engine.push_all(range(600), delay=600)
+    for _ in range(3):
+        engine.push_all(range(800), delay=600)
     api.sql(f"UPDATE queue_tasks SET due = '{LONG_AGO}'")
     assert run(commands.upkeep(engine.session, ["jobs"])).unfinished == ["jobs"]
-    assert engine.counts() == {"ready": 1000, "scheduled": 200}
+    assert engine.counts() == {"ready": 2000, "scheduled": 400}
 
 
 EXACT = [

@@ -11,8 +11,10 @@ from pbqueue.worker.buffer import Buffer, Capacity
 from pbqueue.worker.claims import Claim
 from pbqueue.worker.config import ClaimOptions, QueueConfig
 from pbqueue.worker.events import Listeners
+from pbqueue.worker.flusher import Flusher
 from pbqueue.worker.heartbeat import Heartbeat
 from pbqueue.worker.isolation import MOMENT, MORE_CHANCES, OWN_QUEUE_WAITS, Isolation
+from pbqueue.worker.mailbox import Mailbox
 from pbqueue.worker.poller import GATHER, Poller
 from pbqueue.worker.prefetch import MOST, Prefetch
 from pbqueue.worker.slots import Slots
@@ -243,3 +245,14 @@ def test_a_suspect_of_another_queue_is_put_off_and_its_queue_goes_on(trial, outb
     trial.offer(trial.other, 110, second=2, mail=0)
     assert trial.started == ["first", "mail"]
     assert outbox.outcomes == {"second": {"state": "scheduled", "wait": 10, "unstarted": True}}
+
+
+def test_output_that_its_job_has_flushed_takes_no_turn_and_is_let_go():
+    class Output:
+        sent_at, has_unsent = 0, True
+
+    flusher, output = Flusher(Mailbox(lambda: None)), Output()
+    flusher.add(output)
+    assert flusher.due_at(0) < math.inf
+    output.has_unsent = False
+    assert flusher.due_at(0) == math.inf

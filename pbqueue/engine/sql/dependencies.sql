@@ -72,19 +72,19 @@ END;
 
 CREATE MACRO open_edges (parent, last) AS FROM _queue_edges edge WHERE parent = :parent AND met = 0 AND child <= :last;
 
+CREATE MACRO queue_if_freed AS (SELECT queue FROM queue_tasks WHERE id = edge.child AND +state = 'blocked' AND waits_for = 1);
+
 -- For the children up to the `last`.
 CREATE VERB resolve_edges ON queue_commands (parent TEXT, state TEXT, last TEXT) BEGIN
   INSERT INTO _queue_wakeups (queue)
-  SELECT DISTINCT queue FROM (
-    SELECT (SELECT queue FROM queue_tasks WHERE id = edge.child AND +state = 'blocked' AND waits_for = 1) AS queue
-    $open_edges(:parent, :last) AND :state = 'succeeded' LIMIT -1 OFFSET 0
-  ) WHERE queue NOT NULL ON CONFLICT DO NOTHING;
+  SELECT queue FROM (SELECT DISTINCT $queue_if_freed AS queue $open_edges(:parent, :last) AND :state = 'succeeded')
+  WHERE queue NOT NULL ON CONFLICT DO NOTHING;
 
-  INSERT INTO queue_tasks (id) SELECT child $open_edges(:parent, :last) AND $state_of(edge.child) NOT NULL
+  INSERT INTO queue_tasks (id) SELECT child $open_edges(:parent, :last) AND :state = 'succeeded' AND $queue_if_freed NOT NULL
+  ON CONFLICT (id) DO UPDATE SET waits_for = 0, $become_runnable;
+
+  INSERT INTO queue_tasks (id) SELECT child $open_edges(:parent, :last) AND $awaited_parents(edge.child)
   ON CONFLICT (id) DO UPDATE SET waits_for = waits_for - 1;
-
-  INSERT INTO queue_tasks (id) SELECT child $open_edges(:parent, :last) AND :state = 'succeeded' AND $state_of(edge.child) = 'blocked'
-  ON CONFLICT (id) DO UPDATE SET $become_runnable WHERE waits_for = 0;
 
   CALL move (
     task => child, state => 'cancelled',

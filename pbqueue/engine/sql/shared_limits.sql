@@ -75,9 +75,10 @@ CREATE MACRO rivals (name, queue, reason) AS FROM _queue_members rival
     AND $count_of(rival.queue, 'ready') > 0;
 
 CREATE VERB grant ON queue_limited_exchanges (queue TEXT, name TEXT, version NUMBER, wanted NUMBER) BEGIN
-  -- A queue saves nothing up while it is idle.
-  UPDATE _queue_members SET used = max(used, (SELECT used FROM _queue_limits WHERE name = :name))
-  WHERE queue = :queue AND NOT coalesce(waits_until > $clock, false);
+  -- A queue saves nothing up while it is idle. One that was just served may only have lacked a free slot.
+  UPDATE _queue_members SET used = max(used, (
+    SELECT used - iif(served_at > $clock - $grace, coalesce(refill, 0) * $grace, 0) FROM _queue_limits WHERE name = :name
+  )) WHERE queue = :queue AND NOT coalesce(waits_until > $clock, false);
 
   UPDATE _queue_grant SET
     wanted = (SELECT count(*) FROM (SELECT 1 $line(:queue, :version) LIMIT :wanted)),

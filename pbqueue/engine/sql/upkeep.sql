@@ -41,7 +41,7 @@ CREATE MACRO queues_in (table) AS (
 CREATE MACRO share AS max(5, 250 / count(*) OVER ());
 
 -- One statement moves so many more in the same time.
-CREATE MACRO at_once (tasks) AS 4 * :tasks;
+CREATE MACRO at_once (tasks) AS 8 * :tasks;
 
 -- `queues` names up to 50 that the caller cares about. Delayed tasks become ready only in those.
 CREATE COMMAND upkeep (queues, reap = false) BEGIN

@@ -117,6 +117,10 @@ class Output:
 
     # Sending, from the job's threads and from the control thread.
 
+    @property
+    def has_unsent(self) -> bool:
+        return self._task.is_open and bool(self._unsent or self._sending)
+
     def flush(self) -> Steps[None]:
         """All that has been emitted so far."""
         end = self.end
@@ -130,7 +134,7 @@ class Output:
                 yield from self._send(session, record)
         except (Refused, RequestTooLarge):
             return False
-        return self._task.is_open and bool(self._unsent)
+        return self.has_unsent
 
     def _send(self, session: Session, record: Record) -> Steps[None]:
         task = self._task
