@@ -20,6 +20,7 @@ plugins:
           options:
             extensions: [scripts/site/public_api.py]
             members_order: source
+            inherited_members: true
             merge_init_into_class: true
             show_if_no_docstring: true
             show_root_toc_entry: false
