@@ -52,6 +52,7 @@ async def pickup_and_push(peer, client, address, options):
             sent.append(clock())
             await call(client.push, payload(n))
         waits = [(began - at) * 1000 for at, began in zip(sent, worker.stamps(), strict=True)]
+    assert min(waits) > 0, "the worker's clock differs from ours"
     start = clock()
     for n in range(SINGLE_PUSHES):
         await call(client.push, payload(n))

@@ -7,7 +7,8 @@ const logger = new Logger(() => (level, text) => level === "error" && console.er
 
 function work() {
   const stamps = new Float64Array(expect);
-  const origin = Number(process.hrtime.bigint()) / 1e6 - performance.now();
+  const elapsed = performance.now(); // first, since its first use takes milliseconds
+  const origin = Number(process.hrtime.bigint()) / 1e6 - elapsed;
   let calls = 0;
 
   function report() {
