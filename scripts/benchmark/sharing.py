@@ -23,6 +23,7 @@ def run(options):
     got = medians(options.runs, application)
     figure("The application's record create beside a worker, p99", got["busy"] * 1000, "ms")
     figure("  over that on an idle server", got["busy"] / got["idle"], "x", most=15)
+    figure("  the drain meanwhile", got["rate"], "tasks/s")
 
     got = medians(options.runs, slow_handlers)
     share = got["sync"] / IDEAL * 100
@@ -68,8 +69,8 @@ def application():
         with stage.worker(90_000) as worker:
             until(lambda: stage.queue.size() < 100_000)
             with stage.application_writing() as busy:
-                worker.stamps()
-        return {"idle": percentile(idle, 0.99), "busy": percentile(busy, 0.99)}
+                rate = worker.rate()
+        return {"idle": percentile(idle, 0.99), "busy": percentile(busy, 0.99), "rate": rate}
 
 
 def slow_handlers():

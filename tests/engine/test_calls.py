@@ -116,6 +116,29 @@ def test_a_claim_is_bounded_in_rows_whatever_it_asks_for(engine):
     assert len(engine.exchange(engine.request(10**6), room=10**6)) == TASKS_PER_CALL
 
 
+@pytest.mark.parametrize("write", ["POST", "PATCH", "DELETE"])
+@pytest.mark.parametrize("clock_moves", [61, -3600])
+def test_exchanges_are_short_for_a_minute_after_the_application_writes(
+    engine, api, write, clock_moves
+):
+    user = {"email": "ada@example.com", "password": "a-password", "passwordConfirm": "a-password"}
+    path = "/collections/users/records"
+    if write != "POST":
+        path += "/" + api.create("users", **user)["id"]
+    for _ in range(3):
+        engine.push_all(range(800))
+    assert len(engine.claim(300)) == 300
+
+    api.request(write, path, json=user).raise_for_status()
+    assert len(engine.claim(300)) == 250
+    assert len(engine.claim(300, worker="other")) == 250
+
+    api.sql(f"UPDATE _queue_exchange SET short_until = short_until - {clock_moves}")
+    api.sql("DELETE FROM users")
+    engine.push()
+    assert len(engine.claim(300)) == 300
+
+
 def test_the_queues_of_an_exchange_share_its_room(engine):
     for queue in "abc":
         engine.push_all(range(3), queue=queue)

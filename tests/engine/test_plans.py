@@ -115,13 +115,13 @@ def test_no_statement_scans_a_big_table_whatever_the_statistics_say(own_server, 
     ("calls", "most"),
     [
         ("pushes", 1150),
-        ("exchanges", 5800),
+        ("exchanges", 5900),
         ("reports", 9600),
         ("checkpoints", 300),
         ("admissions", 8300),
         ("lookups", 4000),
         ("varied_pushes", 1350),
-        ("limited_exchanges", 11_300),
+        ("limited_exchanges", 11_400),
     ],
 )
 def test_a_hot_call_stays_within_its_budget(api, calls, most):

@@ -17,9 +17,14 @@ END;
 CREATE MACRO begin_exchange (acks, room, check_leases, renews) AS
   -- A copy that arrives after the worker's next exchange must do nothing.
   SELECT RAISE(IGNORE) FROM queue_exchanges WHERE worker = NEW.worker AND seq >= NEW.seq;
-  DELETE FROM queue_exchanges WHERE worker = NEW.worker;
 
-  REPLACE INTO _queue_exchange (id, room, acknowledging) VALUES (1, min(:room, 2000), true);
+  -- The application's writes wait for a whole exchange, so exchanges stay short for a minute after one is seen.
+  -- Here changes() still tells of the server's last write. It is 0 after any call, whose own row is dropped.
+  REPLACE INTO _queue_exchange (id, room, acknowledging, short_until)
+  SELECT 1, min(:room, iif(until - $clock BETWEEN 0 AND 60, 250, 2000)), true, until
+  FROM (SELECT iif(changes(), $clock + 60, (SELECT short_until FROM _queue_exchange)) AS until LIMIT 1);
+
+  DELETE FROM queue_exchanges WHERE worker = NEW.worker;
   CALL acknowledge (**item.value) FROM $each(:acks) item;
   UPDATE _queue_exchange SET acknowledging = false;
 

@@ -31,6 +31,7 @@ CREATE TABLE _queue_status_updates (task TEXT PRIMARY KEY, due REAL NOT NULL) WI
 CREATE TABLE _queue_exchange (
   id INTEGER PRIMARY KEY CHECK (id = 1),
   acknowledging INT NOT NULL,
+  short_until REAL,                -- until when calls give way to the application
   room INT NOT NULL,               -- the most tasks for the whole call
   taken INT NOT NULL DEFAULT 0,    -- what its claims have taken so far
   bytes INT NOT NULL DEFAULT 0,
