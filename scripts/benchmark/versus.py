@@ -111,8 +111,9 @@ def run(options):
         )
 
     ratio("pbqueue", "blitzq-32", "Drain/s", least=2)
-    ratio("pbqueue-tuned", "blitzq", "Drain/s", least=2)
-    ratio("pbqueue-tuned", "graphile", "Drain/s", least=1)
+    for ours in ("pbqueue", "pbqueue-tuned"):
+        ratio(ours, "blitzq", "Drain/s", least=2)
+        ratio(ours, "graphile", "Drain/s", least=1)
     ratio("pbqueue", "pgqueuer-32", "Drain/s", least=3)
     ratio("pbqueue-sync", "dramatiq", "Drain/s", least=3)
     ratio("pbqueue", "blitzq-32", "Bulk/s", least=1.5)
