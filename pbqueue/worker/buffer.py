@@ -91,7 +91,7 @@ class Buffer:
                 return task
 
     def _begin(self, task: ClaimedTask, now: float) -> bool:
-        if expires := task.details.expires:
+        if (expires := task.details.expires) is not None:
             if now + task.claim.clock_offset > expires:
                 self._completer.complete(Completion(task, outcomes.expired(task)))
                 return False

@@ -121,6 +121,15 @@ def test_a_task_that_is_not_started_in_time_expires(sums):
     until(lambda: (sums.stats().expired, sums.size()) == (2, 1))  # a claim may still hold one
 
 
+@pytest.mark.parametrize("year", [1, 1970])
+def test_an_expiry_at_or_before_the_epoch_is_an_expiry(queue, year):
+    ref, seen = queue.push("late", expires=datetime(year, 1, 1, tzinfo=UTC)), []
+    queue.push("no expiry", meta={"has": "details"})
+    queue.handler()(seen.append)
+    queue.drain()
+    assert (seen, ref.status().state) == (["no expiry"], "expired")
+
+
 def test_a_task_that_has_started_no_longer_expires(queue):
     ref = queue.push(1, expires=3600)
     queue.reserve(0).release()
