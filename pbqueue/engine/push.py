@@ -39,6 +39,8 @@ class Stored(NamedTuple):
 class Chunk:
     """Tasks that one call stores, all or none."""
 
+    errors_of_others = (RequestTooLarge,)
+
     def __init__(self, queue: str, most_bytes: int = CALL_BYTES) -> None:
         self.queue = queue
         self.payloads: list[str] = []
@@ -189,8 +191,7 @@ def push(session: Session, queue: str, payload: str, given: Options) -> Steps[St
 
 def _push(session: Session, queue: str, payload: str, given: Options) -> Steps[Stored]:
     if "after" not in given:  # a bad parent would fail the others too
-        with contextlib.suppress(RequestTooLarge):  # alone, it may fit
-            sharing = session.local(GroupCommit)
-            return (yield from sharing.submit(queue, lambda: Chunk(queue), payload, given))
+        sharing = session.local(GroupCommit)
+        return (yield from sharing.submit(queue, lambda: Chunk(queue), payload, given))
     (alone := Chunk(queue)).add(payload, given)
     return (yield from alone.store(session))[0]

@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from pbqueue.engine import calls, commands
 from pbqueue.engine.calls import CALL_BYTES, wire_size
-from pbqueue.errors import InvalidOption, TaskNotFound
+from pbqueue.errors import InvalidOption, RequestTooLarge, TaskNotFound
 from pbqueue.model.values import STATES, ChildCount, Signal, State, Step, moment
-from pbqueue.wire.calls import Call
+from pbqueue.wire.calls import Call, Refused
 from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps
 
@@ -63,6 +63,8 @@ def steps(session: Session, task_id: str) -> Steps[list[Step]]:
 
 class Checkpoints:
     """The checkpoints that one call stores, all or none. It is refused if a lease is lost."""
+
+    errors_of_others = (Refused, RequestTooLarge)
 
     def __init__(self) -> None:
         self._rows: list[tuple[Any, ...]] = []

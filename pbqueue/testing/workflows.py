@@ -46,7 +46,7 @@ class OfflineRun(Run):
         self.withdrawn: set[int] = set()
         self.spawned: dict[str, list[Any]] = {}
 
-    def _send(self, checkpoint: Checkpoint, writes: Writes | None) -> Steps[None]:
+    def _send(self, checkpoint: Checkpoint, durable: int, writes: Writes | None) -> Steps[None]:
         if writes and self.task.writes:
             self.task.writes.items += writes.items
         return done(None)

@@ -11,10 +11,11 @@ import functools
 import logging
 import ssl
 import threading
+import types
 import urllib.request
 from collections import defaultdict, deque
-from collections.abc import AsyncGenerator, Callable
-from typing import Any
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from typing import Any, cast
 
 import httpx
 
@@ -26,6 +27,7 @@ CONNECT_TIMEOUT = 5
 KEEP_ALIVE = 120
 MOST_IDLE = 32
 CONNECTIONS_PER_LOOP = 16
+MOST_SKIPPED_TURNS = 20
 _BODY_SENT = "http11.send_request_body.complete"
 
 Origin = tuple[str, bytes]
@@ -50,7 +52,8 @@ def send(request: Request) -> Response:
         transport = httpx.HTTPTransport(**transport_options(request.url))
     try:
         response = transport.handle_request(for_httpx(request, _trace(request.on_sent)))
-        answer = Response(response.status_code, response.read(), response.headers)
+        with contextlib.closing(cast(httpx.SyncByteStream, response.stream)) as body:
+            answer = Response(response.status_code, b"".join(body), response.headers)
     except BaseException as error:
         transport.close()
         if isinstance(error, httpx.HTTPError):
@@ -71,13 +74,42 @@ async def asend(request: Request) -> Response:
             idle.pop() if idle else httpx.AsyncHTTPTransport(**transport_options(request.url))
         )
         try:
-            asked = for_httpx(request, _async_trace(request.on_sent))
-            async with contextlib.aclosing(await transport.handle_async_request(asked)) as response:
-                return Response(response.status_code, await response.aread(), response.headers)
+            return await _without_idle_turns(_asend(transport, request))
         except httpx.HTTPError as error:
             raise _failure(error, request.url) from None
         finally:
             idle.append(transport)
+
+
+async def _asend(transport: httpx.AsyncHTTPTransport, request: Request) -> Response:
+    asked = for_httpx(request, _async_trace(request.on_sent))
+    response = await transport.handle_async_request(asked)
+    async with contextlib.aclosing(cast(httpx.AsyncByteStream, response.stream)) as body:
+        parts = [part async for part in body]
+    return Response(response.status_code, b"".join(parts), response.headers)
+
+
+@types.coroutine
+def _without_idle_turns(coroutine: Coroutine[Any, Any, Response]) -> Generator[Any, Any, Response]:
+    """Await it, but skip its `sleep(0)`s: httpx has one before each lock, write and read.
+
+    In a busy loop each would cost a whole turn. Only so many are skipped, since anyio also
+    repeats one until a cancellation arrives.
+    """
+    skipped = 0
+    try:
+        awaited = coroutine.send(None)
+        while True:
+            try:
+                if awaited is not None or (skipped := skipped + 1) > MOST_SKIPPED_TURNS:
+                    yield awaited
+            except BaseException as error:
+                awaited = coroutine.throw(error)
+            else:
+                awaited = coroutine.send(None)
+    except StopIteration as end:
+        response: Response = end.value
+        return response
 
 
 class _LoopPool:
@@ -112,13 +144,18 @@ async def _this_loops_pool() -> _LoopPool:
 
 
 def for_httpx(request: Request, trace: Callable[..., object] | None = None) -> httpx.Request:
+    """Given a stream, httpx skips working out the headers, which is a tenth of its work."""
+    url, body = request.url, request.body or b""
+    headers = {"Host": url.netloc.decode(), **request.headers}
+    if request.method != "GET":
+        headers["Content-Length"] = str(len(body))
     connect, rest = min(request.timeout, CONNECT_TIMEOUT), request.timeout
     timeouts = {"connect": connect, "read": rest, "write": rest, "pool": None}
     return httpx.Request(
         request.method,
-        request.url,
-        headers=request.headers,
-        content=request.body,
+        url,
+        headers=headers,
+        stream=httpx.ByteStream(body),
         extensions={"timeout": timeouts, "trace": trace},
     )
 

@@ -40,7 +40,7 @@ def segment(name: str) -> str:
 class Server:
     def __init__(self, settings: Settings) -> None:
         self._given = settings
-        self._url = functools.lru_cache(64)(lambda path: httpx.URL(self.settings.url + path))
+        self.url = functools.lru_cache(64)(lambda path: httpx.URL(self.settings.url + path))
         self.has_answered = False
         self._closed_until = 0.0
 
@@ -83,7 +83,7 @@ class Server:
 
     def request(self, method: str, path: str, timeout: float, body: bytes | None = None) -> Request:
         """A request without the login."""
-        return Request(method, self._url(path), HEADERS, body, timeout)
+        return Request(method, self.url(path), HEADERS, body, timeout)
 
     def send(self, request: Request, token: str = "") -> Steps[Response]:
         """Send it once. An answer that means an outage raises."""
@@ -122,9 +122,9 @@ def _is_pocketbases(request: Request, response: Response) -> bool:
     """While a server restarts, a proxy may answer with a 404 or a page of its own."""
     if response.status >= 300:
         return isinstance(response.complaint().get("data"), dict)
-    if request.url.raw_path == b"/api/batch":
+    if (path := request.url.raw_path) == b"/api/batch":
         return response.body.startswith(b"[")
-    if b"/records" in request.url.raw_path and response.status == 200:
+    if b"/records" in path and response.status == 200:
         return bool(_RECORD.search(response.body)) or "content-disposition" in response.headers
     if response.body[:1] in (b"{", b"[") or response.status == 204:
         return True

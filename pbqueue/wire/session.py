@@ -13,9 +13,9 @@ from pydantic_core import to_json
 from pbqueue.errors import RateLimited, ServerError, ServerUnavailable
 from pbqueue.wire.login import Login
 from pbqueue.wire.process import PerProcess
-from pbqueue.wire.server import TIMEOUT, Server
+from pbqueue.wire.server import HEADERS, TIMEOUT, Server
 from pbqueue.wire.settings import Settings
-from pbqueue.wire.steps import Pause, Response, Steps
+from pbqueue.wire.steps import Pause, Request, Response, Steps
 
 T = TypeVar("T")
 
@@ -92,15 +92,12 @@ class Session:
         on_sent: Callable[[], object] | None = None,
     ) -> Steps[Response]:
         """Send a request that is safe to repeat."""
-        request = self.server.request(method, path, timeout or self._timeout)
-        if self._is_paced:
-            request = request._replace(is_paced=True)
         if isinstance(body, Encoded):
-            headers = request.headers | {"Content-Type": body.content_type}
-            request = request._replace(headers=headers, body=body.content)
+            content, headers = body.content, HEADERS | {"Content-Type": body.content_type}
         else:
-            content = b"" if body is None else to_json(body)
-            request = request._replace(body=content, on_sent=on_sent)
+            content, headers = b"" if body is None else to_json(body), HEADERS
+        url, timeout = self.server.url(path), timeout or self._timeout
+        request = Request(method, url, headers, content, timeout, on_sent, self._is_paced)
         start, tries = time.monotonic(), 0
         while True:
             try:

@@ -58,10 +58,26 @@ class Pause(NamedTuple):
     seconds: float
 
 
-class Wait(NamedTuple):
-    """Answered with whether the future is done. The future is never cancelled."""
+class Latch:
+    """Opens once, and wakes all who wait for it. It costs far less than a `Future`."""
 
-    future: Future[Any]
+    __slots__ = ("is_open", "waiters")
+
+    def __init__(self) -> None:
+        self.is_open = False
+        self.waiters: dict[Callable[[], object], None] = {}
+        """Each adds itself and then looks at `is_open`, so no lock is needed."""
+
+    def open(self) -> None:
+        self.is_open = True
+        for wake in list(self.waiters):
+            wake()
+
+
+class Wait(NamedTuple):
+    """Answered with whether the latch is open, or the future done. That is never cancelled."""
+
+    until: Latch | Future[Any]
     timeout: float | None = None
 
 
@@ -75,36 +91,37 @@ def done(value: T) -> Steps[T]:
 
 
 def caller() -> Hashable:
-    """Who may wait for each other: all plain threads, or the tasks of one event loop."""
-    loop = asyncio._get_running_loop()
-    return None if loop is None else (id(loop), blocking_on_loop.depth)
+    """Who may wait for each other: all plain threads, or the tasks of one event loop.
+
+    A blocking call must never wait for what it holds up: its thread's event loop, or the call
+    that its signal handler has interrupted.
+    """
+    return id(asyncio._get_running_loop()), blocking_calls.depth
 
 
-class _Blocking(threading.local):
-    """A blocking call on an event loop's thread must never wait for that loop's tasks."""
-
+class _BlockingCalls(threading.local):
     depth = 0
 
 
-blocking_on_loop = _Blocking()
+blocking_calls = _BlockingCalls()
 
 
 def blocked_loop() -> asyncio.AbstractEventLoop | None:
     """The event loop that stands still because this operation was called blocking."""
-    return asyncio._get_running_loop() if blocking_on_loop.depth else None
+    return asyncio._get_running_loop() if blocking_calls.depth else None
 
 
 class SingleFlight:
     """Lets one of several like callers do a job while the others wait for its end."""
 
     def __init__(self) -> None:
-        self._current: dict[Hashable, Future[None]] = {}
+        self._current: dict[Hashable, Latch] = {}
 
     def run(
         self, key: Hashable, job: Callable[[], Steps[None]], timeout: float | None = None
     ) -> Steps[None]:
         """Afterwards, check whether the job that ran did what was needed."""
-        mine: Future[None] = Future()
+        mine = Latch()
         if (current := self._current.setdefault(key, mine)) is not mine:
             if not (yield Wait(current, timeout)):
                 yield from job()  # the other caller's has hung
@@ -113,4 +130,4 @@ class SingleFlight:
             yield from job()
         finally:
             del self._current[key]
-            mine.set_result(None)
+            mine.open()

@@ -167,16 +167,14 @@ class ClaimedTask:
 
     def waits_for(self, session: Session) -> bool:
         """A job's calls to its own server wait out an outage for as long as the worker does."""
-        is_own = session.settings.url == self.queue.session.settings.url
+        own = self.claim.queue.session
+        is_own = session is own or session.settings.url == own.settings.url
         return is_own and self.is_open and self.stop is None and os.getpid() == self.claim.pid
 
     def patiently(self, steps: Steps[T]) -> Steps[T]:
         """As the job's own, also on a thread that the handler has started."""
-        token = on_behalf_of.set(None if self.claim.options.pulled else self)
-        try:
-            return (yield from steps)
-        finally:
-            on_behalf_of.reset(token)
+        caller = None if self.claim.options.pulled else self
+        return steps if on_behalf_of.get() is caller else _on_behalf_of(caller, steps)
 
     def halt(self, why: Exception) -> None:
         if self.stop is None:
@@ -204,6 +202,14 @@ class ClaimedTask:
 
     def log_later(self, level: int, message: str) -> None:
         self.queue.listeners.defer(lambda: self.log(level, message))
+
+
+def _on_behalf_of(caller: ClaimedTask | None, steps: Steps[T]) -> Steps[T]:
+    token = on_behalf_of.set(caller)
+    try:
+        return (yield from steps)
+    finally:
+        on_behalf_of.reset(token)
 
 
 Tasks = list[ClaimedTask]

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pbqueue import Queue, TaskNotFound
+from pbqueue.engine import group_commit
 from pbqueue.wire import calls
 from support import until
 
@@ -40,6 +41,46 @@ def test_coroutines_share_calls_whatever_their_options(far, proxy):
     assert proxy.count("queue_varied_pushes") + proxy.count("queue_admissions") == 2
     assert [ref.created for ref in refs] == [True, False] * 50
     assert stored(far) == {ref.id: n // 2 * 2 for n, ref in enumerate(refs)}
+
+
+def test_steady_coroutines_all_share_each_call(far, proxy):
+    async def push_ten():
+        for n in range(10):
+            await far.apush(n)
+
+    async def main():
+        await asyncio.gather(*(push_ten() for _ in range(8)))
+
+    asyncio.run(main())
+    assert (proxy.count("queue_pushes"), far.size()) == (11, 80)  # the very first goes alone
+
+
+def test_steady_threads_do_not_split_into_two_groups(far, proxy, monkeypatch):
+    monkeypatch.setattr(group_commit, "LONGEST_WAKE", 5)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: [far.push(n) for n in range(20)], range(8)))
+    assert proxy.count("queue_pushes") < 32 and far.size() == 160
+
+
+def test_a_signal_handler_may_push_during_a_push(queue, programs):
+    source = """
+        import signal, time
+        from pbqueue import Queue
+        queue, rung = Queue("jobs"), []
+
+        def ring(*_):
+            rung.append(queue.push("alarm"))
+            signal.setitimer(signal.ITIMER_REAL, 0.003 * (len(rung) < 50))
+
+        queue.push("first")
+        signal.signal(signal.SIGALRM, ring)
+        signal.setitimer(signal.ITIMER_REAL, 0.003)
+        while len(rung) < 50:
+            queue.push("main")
+    """
+    program = programs.start(programs.write("alarm.py", source))
+    assert program.wait(30) == 0, program.output()
+    assert list(stored(queue).values()).count("alarm") == 50
 
 
 def test_one_pushers_mistake_is_its_own(far):

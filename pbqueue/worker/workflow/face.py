@@ -13,10 +13,11 @@ from pbqueue.wire.drivers import arun, awaitable, blocking, run
 from pbqueue.wire.steps import Steps
 from pbqueue.worker.claims import ClaimedTask
 from pbqueue.worker.control import ControlLoop
-from pbqueue.worker.workflow import children, steps, waits
+from pbqueue.worker.workflow import children, waits
 from pbqueue.worker.workflow.children import Joinable, Spawnable
 from pbqueue.worker.workflow.output import Output
 from pbqueue.worker.workflow.run import Misuse, Run, run_of
+from pbqueue.worker.workflow.steps import Step
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,12 +47,12 @@ class DurableJob:
 
         The function's return annotation says how to read the result back.
         """
-        result: R
-        if (step := run(steps.begin(self._run, name, function))).is_stored:
-            result = step.result()
-        else:
+        if not (own := self._run).is_ready:
+            run(own.get_ready())
+        if not (step := Step(own, name, function)).is_stored:
             with step:
-                result = run(step.store(function(*args, **kwargs)))
+                run(step.store(function(*args, **kwargs)))
+        result: R = step.result()
         return result
 
     @overload
@@ -65,11 +66,13 @@ class DurableJob:
     async def astep(
         self, name: str, function: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs
     ) -> Any:
-        if (step := await arun(steps.begin(self._run, name, function))).is_stored:
-            return step.result()
-        with step:
-            value = function(*args, **kwargs)
-            return await arun(step.store(await value if inspect.isawaitable(value) else value))
+        if not (own := self._run).is_ready:
+            await arun(own.get_ready())
+        if not (step := Step(own, name, function)).is_stored:
+            with step:
+                value = function(*args, **kwargs)
+                await arun(step.store(await value if inspect.isawaitable(value) else value))
+        return step.result()
 
     @blocking
     def sleep(self, name: str, until: Duration | datetime) -> Steps[None]:

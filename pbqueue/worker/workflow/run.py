@@ -1,15 +1,14 @@
 """One run of a handler that uses durable steps: what is stored, and what is under way."""
 
 import contextvars
-import math
 import threading
 import time
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pbqueue.engine import report, workflows
 from pbqueue.engine.group_commit import GroupCommit
 from pbqueue.engine.workflows import FEW, MANY, Checkpoint, Checkpoints, Kind
-from pbqueue.errors import AlreadySettled, Fail, InvalidOption, LeaseLost, Parked, RequestTooLarge
+from pbqueue.errors import AlreadySettled, Fail, InvalidOption, LeaseLost, Parked
 from pbqueue.model import options
 from pbqueue.wire import records
 from pbqueue.wire.calls import Refused
@@ -32,18 +31,19 @@ class Misuse(InvalidOption, Fail):
 
 
 class Activity:
-    """A step that is running, or a call that is under way. The task parks only once none is."""
+    """What a run knows of one of its steps."""
 
-    def __init__(self, run: "Run", name: str = "") -> None:
+    waits = 0
+    """How many waits inside it are holding it up."""
+    writes: records.Writes | None = None
+
+    def __init__(self, run: "Run", name: str) -> None:
         self.run = run
         self.name = name
         self.began = time.monotonic()
-        self.started = math.inf
+        self.started = self.began + run.task.claim.clock_offset
         """On the server's clock. A step began no later than what it replays inside it."""
         self.outer = run.current_step()
-        self.waits = 0
-        """How many waits inside it are holding it up."""
-        self.writes: records.Writes | None = None
         self.chunks: list[int] = []
         """The positions of what it has emitted."""
         self.inner_names: list[str] = []
@@ -69,11 +69,14 @@ class Run:
         """They are stored only if the handler carries on. If not, its next attempt looks again."""
         self.children = 0
         self.active: set[Activity] = set()
+        self.calls: set[Steps[Any]] = set()
+        """Those under way. The task parks only once no call is, and no step is running."""
         self.waiting: dict[object, tuple[str, str, float | None]] = {}
         self.changed_at = time.monotonic()
         self.output: Output | None = None
         self._is_loaded = not task.details.durable
         self._loading = SingleFlight()
+        self._sharing = self.session.local(GroupCommit)
         self._unstored: dict[str, tuple[Checkpoint, records.Writes | None]] = {}
         self._durable = task.details.durable
         self._bytes = 0
@@ -94,26 +97,21 @@ class Run:
         )
         if (step := self.current_step()) or not is_helper:
             return step
-        steps = (one for one in list(self.active) if one.name)
-        return max(steps, key=lambda one: one.began, default=None)
+        return max(list(self.active), key=lambda one: one.began, default=None)
 
     def check(self) -> None:
         """Nothing new begins in a run that is ending."""
         task = self.task
         if task.stop:
             raise task.stop
-        if task.is_parked or self._is_over:
+        if self._is_over or (task.chosen and task.is_parked):
             raise Parked
         if task.chosen:
             raise AlreadySettled(f"Task {task.id} was settled before.")
 
-    def rest(self, activity: Activity) -> None:
-        self.changed_at = time.monotonic()
-        self.active.discard(activity)
-
     def call(self, steps: Steps[T]) -> Steps[T]:
         """A call that the claim fences."""
-        self.active.add(activity := Activity(self))
+        self.calls.add(steps)
         try:
             return (yield from self.task.patiently(steps))
         except Refused:
@@ -122,7 +120,8 @@ class Run:
                 raise self.task.stop from None
             raise
         finally:
-            self.rest(activity)
+            self.changed_at = time.monotonic()
+            self.calls.discard(steps)
 
     # Reading what is stored.
 
@@ -142,7 +141,24 @@ class Run:
             took = (one.ended - one.started for one in found if one.kind == "step" and one.ended)
             self.longest_step = max(took, default=0)
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether the next step can begin without `get_ready`, as nearly all can."""
+        is_held = time.monotonic() <= self.task.claim.good_until
+        return is_held and self._is_loaded and not self.failed_joins
+
+    def get_ready(self) -> Steps[None]:
+        self.check()
+        yield from self.load()
+        yield from self.store_failed_joins()
+        if time.monotonic() > self.task.claim.good_until:  # another worker may be running it
+            yield from self.call(heartbeat.touch(self.task))
+
     def open(self, name: object, kind: Kind) -> Steps[Checkpoint | None]:
+        yield from self.get_ready()
+        return self.take_name(name, kind)
+
+    def take_name(self, name: object, kind: Kind) -> Checkpoint | None:
         """Take a name for this run. Returns what is stored under it, if that is of this kind."""
         self.check()
         checked = options.name("A step's name", name)
@@ -152,14 +168,6 @@ class Run:
                 'Give each step its own, as in f"page-{number}".'
             )
         self.names[checked] = kind
-        try:
-            if not self._is_loaded:
-                yield from self.load()
-            if self.failed_joins:
-                yield from self.store_failed_joins()
-        except BaseException:
-            del self.names[checked]
-            raise
         if outer := self.current_step():
             outer.inner_names.append(checked)
         return self.find(checked, kind)
@@ -195,36 +203,33 @@ class Run:
     def store(self, checkpoint: Checkpoint, writes: records.Writes | None = None) -> Steps[None]:
         """If this is interrupted, `close` stores it."""
         self._unstored[checkpoint.name] = checkpoint, writes
+        self._bytes += len(checkpoint.value or "")
+        size = FEW if len(self.stored) < FEW_STEPS and self._bytes < FEW_BYTES else MANY
+        durable = 0 if size <= self._durable and self.task.progressed else size
         try:
             if self.output:
                 yield from self.call(self.output.flush())
-            yield from self.call(self._send(checkpoint, writes))
+            yield from self.call(self._send(checkpoint, durable, writes))
         except Exception:
             self._unstored.pop(checkpoint.name, None)
             raise
         self._unstored.pop(checkpoint.name, None)
+        if durable > self._durable:
+            self._durable = durable
         self.note_progress(checkpoint)
 
-    def _send(self, checkpoint: Checkpoint, writes: records.Writes | None) -> Steps[None]:
-        self._bytes += len(checkpoint.value or "")
-        size = FEW if len(self.stored) < FEW_STEPS and self._bytes < FEW_BYTES else MANY
-        row = self.fence, checkpoint, 0 if size <= self._durable and self.task.progressed else size
+    def _send(
+        self, checkpoint: Checkpoint, durable: int, writes: records.Writes | None
+    ) -> Steps[None]:
         if writes and writes.items:
-            yield from self._send_with(writes, *row)
-        else:
-            sharing = self.session.local(GroupCommit)
-            try:
-                yield from sharing.submit(Checkpoints, Checkpoints, *row)
-            except (Refused, RequestTooLarge):  # perhaps for another job's sake
-                (alone := Checkpoints()).add(*row)
-                yield from alone.store(self.session)
-        self._durable = max(self._durable, size)
+            return self._send_with(writes, checkpoint, durable)
+        return self._sharing.submit(Checkpoints, Checkpoints, self.fence, checkpoint, durable)
 
     def _send_with(
-        self, writes: records.Writes, fence: dict[str, str], checkpoint: Checkpoint, durable: int
+        self, writes: records.Writes, checkpoint: Checkpoint, durable: int
     ) -> Steps[None]:
         """The receipt of an empty report makes a repeat of the batch harmless."""
-        (alone := Checkpoints()).add(fence, checkpoint, durable)
+        (alone := Checkpoints()).add(self.fence, checkpoint, durable)
         first = writes.first_call = writes.first_call or report.prepare([], [])
         last = write_back.skipping_own_changes(self.task, first, writes)
         made = [first, alone.call()]
@@ -239,7 +244,7 @@ class Run:
     def close(self, *, has_succeeded: bool) -> Steps[None]:
         """The handler has ended. Steps that are still running store their results first."""
         self._is_over = True
-        while self.active and not self.task.stop:
+        while (self.active or self.calls) and not self.task.stop:
             yield Pause(LOOK_GAP)
         if isinstance(self.task.stop, LeaseLost):
             return

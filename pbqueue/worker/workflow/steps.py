@@ -1,10 +1,10 @@
 """A step: a function whose result is stored, so that it does not run again."""
 
-import inspect
 import threading
 import time
 import weakref
 from collections.abc import Callable
+from types import CoroutineType, FunctionType
 from typing import Any, Self
 
 from pbqueue.engine.workflows import Checkpoint
@@ -12,7 +12,7 @@ from pbqueue.errors import Fail, PayloadError
 from pbqueue.model import annotations, options
 from pbqueue.model.codec import Codec, Loose, codec_for
 from pbqueue.wire.steps import Steps
-from pbqueue.worker import heartbeat, outcomes
+from pbqueue.worker import outcomes
 from pbqueue.worker.claims import Completion
 from pbqueue.worker.workflow.run import Activity, Misuse, Run, in_step
 
@@ -27,15 +27,20 @@ class Unstorable(PayloadError, Fail):
 class Step(Activity):
     """Its `with` block is the call of the function."""
 
-    def __init__(self, run: Run, name: str, codec: Codec[Any], stored: Checkpoint | None) -> None:
+    def __init__(self, run: Run, name: str, function: Callable[..., Any]) -> None:
+        """The run must be ready."""
+        self._codec = _codec_of(function)
+        stored = run.take_name(name, "step")
+        run.threads.add(threading.get_ident())
+        if not stored and (stop_by := run.task.claim.stop_by()):
+            _give_back_if_late(run, stop_by)
         super().__init__(run, name)
         self.is_stored = stored is not None
-        self._codec = codec
         self._text = stored.value if stored else None
-        self.started = run.clock
         self._has_result = False
 
     def result(self) -> Any:
+        """As it was stored, so that the first run and a replay get the same."""
         return self._codec.decode(self._text or "null", f"stored result of step {self.name!r}")
 
     def __enter__(self) -> Self:
@@ -43,9 +48,8 @@ class Step(Activity):
         self._token = in_step.set(self)
         return self
 
-    def store(self, value: object) -> Steps[Any]:
-        """Returns the value as a later run will read it."""
-        if inspect.iscoroutine(value):
+    def store(self, value: object) -> Steps[None]:
+        if type(value) is CoroutineType:
             value.close()
             raise Misuse(f"Step {self.name!r} is async. Use `await job.astep(...)`.")
         try:
@@ -56,45 +60,27 @@ class Step(Activity):
         self._has_result = True
         if self.run.output:
             self.run.output.end_step(self.name)
-        try:
-            yield from self.run.store(checkpoint, self.writes)
-        except Exception:
-            self._has_result = False
-            raise
-        return self.result()
+        return self.run.store(checkpoint, self.writes)
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        """A result whose storing was only interrupted is stored when the run closes."""
+        run = self.run
         in_step.reset(self._token)
-        if not self._has_result:
-            self.run.forget(self)
+        if not self._has_result or isinstance(error, Exception):
+            run.forget(self)
         elif self.outer:
             self.outer.inner_names += self.inner_names
-        self.run.longest_step = max(self.run.longest_step, time.monotonic() - self.began)
-        self.run.rest(self)
+        run.changed_at = time.monotonic()
+        run.longest_step = max(run.longest_step, run.changed_at - self.began)
+        run.active.discard(self)
 
 
-def begin(run: Run, name: str, function: Callable[..., Any]) -> Steps[Step]:
-    codec = _codec_of(function)
-    stored = yield from run.open(name, "step")
-    run.threads.add(threading.get_ident())
-    if not stored:
-        _give_back_if_stopping(run)
-        if time.monotonic() > run.task.claim.good_until:  # another worker may be running it
-            yield from run.call(heartbeat.touch(run.task))
-        run.check()
-    return Step(run, name, codec, stored)
-
-
-def _give_back_if_stopping(run: Run) -> None:
+def _give_back_if_late(run: Run, stop_by: float) -> None:
     """A step that the worker's grace would cut off would be paid for twice."""
-    task, stop_by = run.task, run.task.claim.stop_by()
-    is_late = stop_by and time.monotonic() + 1.5 * run.longest_step > stop_by
-    if (
-        is_late
-        and task.progressed
-        and not (task.chosen or task.claim.options.pulled or run.current_step())
-    ):
+    task, is_late = run.task, time.monotonic() + 1.5 * run.longest_step > stop_by
+    if is_late and task.progressed and not (task.claim.options.pulled or run.current_step()):
         task.chosen = Completion(task, outcomes.given_back_between_steps(task))
+        run.check()
 
 
 def _codec_of(function: Callable[..., Any]) -> Codec[Any]:
@@ -104,7 +90,7 @@ def _codec_of(function: Callable[..., Any]) -> Codec[Any]:
     if getattr(function, "__name__", "") == "<lambda>":
         return _LOOSE
     plain = getattr(function, "__func__", function)
-    if not inspect.isfunction(plain):
+    if not isinstance(plain, FunctionType):
         return _by_annotation(function)
     return _codecs.get(plain) or _codecs.setdefault(plain, _by_annotation(plain))
 

@@ -87,10 +87,11 @@ def wait(run: Run, kind: str, name: str, until: float | None) -> Steps[None]:
     try:
         while run.clock + ROUNDING < (until or math.inf):
             run.check()
-            others, now = [one for one in list(run.active) if not one.waits], time.monotonic()
-            if blocked_loop() or (not others and now >= run.changed_at + patience):
+            steps_run, now = any(not one.waits for one in list(run.active)), time.monotonic()
+            is_idle = not (steps_run or run.calls) and now >= run.changed_at + patience
+            if is_idle or blocked_loop():
                 _park(run)
-            if now > ask_at and any(one.name for one in others):
+            if now > ask_at and steps_run:
                 return
             yield Pause(LOOK_GAP)
     finally:
