@@ -50,6 +50,8 @@ class Buffer:
         self.options = options
         self.capacity = capacity
         self.waiting: deque[ClaimedTask] = deque()
+        self.incoming: list[ClaimedTask] = []
+        """They join `waiting` when the fetcher hands them over."""
         self.stop_by: float | None = None
         self.closed: Future[None] = Future()
         self.was_cut_short = False
@@ -65,7 +67,7 @@ class Buffer:
         self._claims: dict[str, Claim] = {}
         self._extra = 0
         self._low_water = -1
-        """With no more than this many waiting, it is time to claim again."""
+        """With no more than this many waiting, it is time for the next exchange."""
         self._is_closed = False
 
     # The consumer's side.
@@ -143,7 +145,7 @@ class Buffer:
 
     @property
     def has_plenty(self) -> bool:
-        return len(self.waiting) > self._low_water > 0
+        return len(self.waiting) + len(self.incoming) > self._low_water >= 0
 
     def add_claim(self, claim: Claim) -> None:
         self._claims[claim.id], claim.stop_by = claim, lambda: self.stop_by
@@ -152,14 +154,17 @@ class Buffer:
     def mark_empty(self, asked_at: float) -> None:
         self.empty_at = asked_at
 
-    def reserve_slots(self, now: float, round_trip: float, *, limited: bool) -> None:
+    def reserve_slots(
+        self, now: float, round_trip: float, *, limited: bool, exhausted: bool = False
+    ) -> None:
         """A queue that prefetches reserves none, or it would never leave one to the others."""
         slots, concurrency, prefetch, batch, _ = self.capacity
         prefetch.allow_for(round_trip)
         crowded = sum([claim.size for claim in list(self._claims.values())]) > PREFETCH_BYTES
         ahead = not (limited or crowded or self.options.max_stalls == 1 or self.stop_by)
         self._extra = prefetch.extra(now) if ahead else 0
-        self._low_water = self._extra // 2 if self._extra else -1
+        low_water = 0 if exhausted else prefetch.low_water(self._extra)
+        self._low_water = low_water if self._extra else -1
         in_full_batches = self.count - len(self.waiting) % batch
         calls = min(concurrency, math.ceil(in_full_batches / batch))
         slots.reserve(self, 0 if self._extra else calls)

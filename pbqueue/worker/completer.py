@@ -6,7 +6,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
@@ -21,12 +21,14 @@ from pbqueue.wire.session import Session
 from pbqueue.wire.steps import Steps, Wait
 from pbqueue.worker import outcomes
 from pbqueue.worker.claims import Claim, ClaimedTask, Completion, take_run_times
+from pbqueue.worker.config import QueueConfig
 from pbqueue.worker.events import JobEvent
 from pbqueue.worker.mailbox import Mailbox
 from pbqueue.worker.outcomes import PLAIN_SUCCESS
 from pbqueue.worker.reconnector import Reconnector, Urgency
 from pbqueue.worker.write_back import commit
 
+ACK_DELAY = 0.1
 LONGEST_PROGRESS_GAP = 10
 NOTES_PER_CALL = 500
 SMALL_CALL = 8000  # bytes; a proxy that refuses so few is broken, which is an outage
@@ -49,8 +51,8 @@ class Completer:
         self._mailbox = mailbox
         self._reconnector = reconnector
         self._on_stored = on_stored
-        self._acks: dict[Claim, None] = {}
-        """The claims that have plain successes."""
+        self._acks: dict[Claim, float] = {}
+        """The claims that have plain successes, each with the time of its first."""
         self.corrections: deque[Correction] = deque()
         self._outbox: deque[Completion] = deque()
         self._notes_lock = threading.RLock()
@@ -94,12 +96,13 @@ class Completer:
         claim = task.claim
         if not claim.open.pop(task.id, None):
             return False
-        claim.run_times.append(time.monotonic() - task.started)
+        now = time.monotonic()
+        claim.run_times.append(now - task.started)
         if claim.logs_successes:
             _log_success(task)
         claim.succeeded.append(task.id)
         if claim not in self._acks:
-            self._acks[claim] = None
+            self._acks[claim] = now
             self._mailbox.wake()
         return True
 
@@ -154,9 +157,15 @@ class Completer:
 
     # The control thread: plain successes and costs, which ride with the next exchange.
 
-    @property
-    def has_acks(self) -> bool:
-        return bool(self._acks)
+    def acks_due_at(self, busy: Container[QueueConfig]) -> float:
+        """Those of a queue that has plenty to start wait for its next claim, but not for long."""
+        return min(
+            (
+                at + ACK_DELAY if claim.queue in busy else 0
+                for claim, at in self._acks.copy().items()
+            ),
+            default=math.inf,
+        )
 
     def take_acks(self) -> dict[Claim, list[str]]:
         by_claim = {}

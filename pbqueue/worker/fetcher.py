@@ -23,7 +23,7 @@ from pbqueue.worker.completer import Completer
 from pbqueue.worker.config import Intervals, QueueConfig
 from pbqueue.worker.heartbeat import Heartbeat, renew
 from pbqueue.worker.isolation import Isolation
-from pbqueue.worker.poller import GATHER, Poller
+from pbqueue.worker.poller import Poller
 from pbqueue.worker.reconnector import Urgency
 
 OVERLAP_FROM = 32  # this many new tasks start only once the next exchange is on its way
@@ -96,14 +96,15 @@ class Fetcher:
         self._active: dict[Buffer, _ServedQueue] = {}
         self._asleep: dict[Buffer, float] = {}
         """The others, each with when it must look."""
-        self._incoming: list[tuple[Buffer, list[ClaimedTask]]] = []
+        self._incoming: dict[Buffer, None] = {}
+        """Those with tasks to hand over."""
         self._sharing: set[str] = set()
         """The names of the queues that share a limit."""
         self._numbers = itertools.count(1)
         self._in_flight: _InFlight | None = None
         self._round_trip = 0.0
         self._room = TASKS_PER_CALL
-        self._sent_at = self._leases_checked_at = -math.inf
+        self._leases_checked_at = -math.inf
         self._poll_at = math.inf
 
     @property
@@ -174,11 +175,10 @@ class Fetcher:
         if now >= min(self._asleep.values(), default=math.inf):
             for buffer in [buffer for buffer, at in self._asleep.items() if now >= at]:
                 self.activate(buffer)
-        tick_at = self._poll_at
+        tick_at, refill = self._poll_at, 2 * self._round_trip + self._intervals.pace
         for buffer, served in self._active.items():
-            buffer.reserve_slots(
-                now, 2 * self._round_trip + self._intervals.pace, limited=served.poller.limited
-            )
+            limited, exhausted = served.poller.limited, not served.poller.may_have_tasks
+            buffer.reserve_slots(now, refill, limited=limited, exhausted=exhausted)
             tick_at = min(tick_at, buffer.tick(now), served.consumer.tick(now))
         tick_at = min(tick_at, self._isolation.tick(now, self._active))
         for buffer, served in list(self._active.items()):
@@ -215,10 +215,8 @@ class Fetcher:
         if self._in_flight or self._completer.corrections:
             return 0
         due_at = min((served.request_at for served in self._active.values()), default=math.inf)
-        if not self._completer.has_acks:
-            return due_at
-        more_will_end = any(buffer.has_plenty for buffer in self._active)
-        return min(due_at, self._sent_at + GATHER if more_will_end else 0)
+        busy = {buffer.queue for buffer in self._active if buffer.has_plenty}
+        return min(due_at, self._completer.acks_due_at(busy))
 
     # The exchange.
 
@@ -252,7 +250,6 @@ class Fetcher:
         check = now > self._leases_checked_at + LEASE_CHECK_GAP or any(
             served.poller.backlog_since == math.inf for served in asked
         )
-        self._sent_at = now
         self._leases_checked_at = now if check else self._leases_checked_at
         listed = [claim.ack(ids) for claim, ids in acks.items()]
         corrections = self._completer.take_corrections()
@@ -272,7 +269,7 @@ class Fetcher:
 
     def _request(self, served: _ServedQueue, now: float) -> ClaimRequest:
         buffer = served.buffer
-        served.poller.on_request(now)
+        served.poller.on_request()
         served.request_at = math.inf
         want, slots = self._demand(buffer, now)
         shared = buffer.capacity.slots.shared
@@ -299,7 +296,7 @@ class Fetcher:
             fetched.append(Fetched(served.buffer.queue, got, was_active, lost, slot_free))
         late = [claim for claim in claims if now > claim.renew_at]
         self._fit_room(claims, late, now - sent.asked_at)
-        if not late and sum(len(tasks) for _, tasks in self._incoming) < OVERLAP_FROM:
+        if not late and sum(len(buffer.incoming) for buffer in self._incoming) < OVERLAP_FROM:
             self.hand_over()
         for claim in claims:
             self._heartbeat.add(claim)
@@ -349,7 +346,8 @@ class Fetcher:
         return claim
 
     def _add_incoming(self, buffer: Buffer, tasks: list[ClaimedTask]) -> None:
-        self._incoming.append((buffer, tasks))
+        buffer.incoming += tasks
+        self._incoming[buffer] = None
 
     def hand_over(self) -> bool:
         """Let the claimed tasks start. Returns whether there were any.
@@ -357,9 +355,10 @@ class Fetcher:
         Handlers and this thread share one interpreter lock. So a large claim waits until
         the next exchange is on its way, and Python and the server then work at the same time.
         """
-        incoming, self._incoming = self._incoming, []
-        for buffer, tasks in incoming:
-            buffer.waiting.extend(tasks)
+        incoming, self._incoming = self._incoming, {}
+        for buffer in incoming:
+            buffer.waiting += buffer.incoming
+            buffer.incoming = []
             if served := self._queues.get(buffer):
                 served.consumer.wake()
             else:
@@ -368,5 +367,5 @@ class Fetcher:
 
     def abandon(self) -> None:
         """The worker cannot go on."""
-        self._in_flight, self._incoming = None, []
+        self._in_flight, self._incoming = None, {}
         self._isolation = Isolation(self._completer, self._add_incoming)

@@ -5,8 +5,6 @@ import math
 from pbqueue.engine.claim import ClaimReply
 from pbqueue.worker.backoff import ClaimBackoff
 
-GATHER = 0.02  # while plenty waits to start, claims and acknowledgements gather for this long
-
 
 class Poller:
     def __init__(self) -> None:
@@ -17,7 +15,6 @@ class Poller:
         self.look_at = 0.0
         """When to ask even with no slot free, for the queue's timers and settings."""
         self._throttled = False
-        self._asked_at = -math.inf
 
     def on_push(self, now: float) -> None:
         """While a pause or a rate lets nothing start, a push changes nothing."""
@@ -29,15 +26,14 @@ class Poller:
         self.look_at = min(self.look_at, at)
 
     def due_at(self, *, wants: bool, has_plenty: bool) -> float:
-        if not (wants and self.may_have_tasks):
+        if has_plenty or not (wants and self.may_have_tasks):
             return self.look_at
-        gathered_at = self._asked_at + GATHER if has_plenty else 0
-        return min(self.look_at, max(gathered_at, self.backoff.claim_at))
+        return min(self.look_at, self.backoff.claim_at)
 
-    def on_request(self, now: float) -> None:
+    def on_request(self) -> None:
         """A push that is heard of from here on counts, whatever the reply says."""
         self.may_have_tasks = self._throttled = False
-        self.look_at, self._asked_at = math.inf, now
+        self.look_at = math.inf
 
     def on_reply(self, reply: ClaimReply, now: float) -> None:
         self.limited = reply.limited

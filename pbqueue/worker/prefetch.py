@@ -7,7 +7,8 @@ from pbqueue.engine.claim import TASKS_PER_CALL
 
 Setting = int | Literal["auto"]
 
-HORIZON = 0.05
+HORIZON = 0.1
+MARGIN = 0.015  # for the control thread to get its turn
 MOST = 2 * TASKS_PER_CALL  # one call's worth to run while the next call is under way
 
 
@@ -36,14 +37,22 @@ class Prefetch:
     def extra(self, now: float) -> int:
         if self._fixed is not None:
             return self._fixed
-        by_time = self._concurrency * self._horizon / max(self._seconds_each, 1e-9)
         # If all slots have just been filled, a prefetched task waits for a whole handler.
-        if self._seconds_each > self.patience * 0.75 or now > self._last_end + 2 * self._horizon:
+        if self._seconds_each > self.patience / 2 or now > self._last_end + 2 * self._horizon:
             return 0
         # Handlers that fight over one core end less often than their times suggest.
-        return int(min(by_time, 4 * self._lately, MOST))
+        return int(min(self._starts_within(self._horizon), 4 * self._lately, MOST))
+
+    def low_water(self, extra: int) -> int:
+        """Claim again when so few wait: as late as is safe, since each claim costs the server."""
+        if self._fixed is not None:
+            return extra // 2
+        return min(extra // 2, math.ceil(self._starts_within(self._horizon - HORIZON + MARGIN)))
+
+    def _starts_within(self, seconds: float) -> float:
+        return self._concurrency * seconds / max(self._seconds_each, 1e-9)
 
     @property
     def patience(self) -> float:
         """How long a prefetched task may wait before it is given back."""
-        return math.inf if self._fixed else 4 * self._horizon
+        return math.inf if self._fixed else 3 * self._horizon

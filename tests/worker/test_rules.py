@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -9,13 +10,14 @@ import pytest
 from pbqueue.engine.claim import ClaimReply, Details
 from pbqueue.worker.buffer import Buffer, Capacity
 from pbqueue.worker.claims import Claim
+from pbqueue.worker.completer import ACK_DELAY, Completer
 from pbqueue.worker.config import ClaimOptions, QueueConfig
 from pbqueue.worker.events import Listeners
 from pbqueue.worker.flusher import Flusher
 from pbqueue.worker.heartbeat import Heartbeat
 from pbqueue.worker.isolation import MOMENT, MORE_CHANCES, OWN_QUEUE_WAITS, Isolation
 from pbqueue.worker.mailbox import Mailbox
-from pbqueue.worker.poller import GATHER, Poller
+from pbqueue.worker.poller import Poller
 from pbqueue.worker.prefetch import MOST, Prefetch
 from pbqueue.worker.slots import Slots
 
@@ -78,18 +80,18 @@ def claim(buffer, now, **tasks):
 def test_a_queue_is_asked_until_it_is_exhausted_and_again_after_a_push():
     poller = Poller()
     for exhausted, due_at in [(False, 0), (True, math.inf)]:
-        poller.on_request(1)
+        poller.on_request()
         poller.on_reply(reply(exhausted=exhausted), 1)
         assert poller.due_at(wants=True, has_plenty=False) == due_at
     poller.on_push(2)
     assert poller.due_at(wants=True, has_plenty=False) == 0
-    assert poller.due_at(wants=True, has_plenty=True) == 1 + GATHER
+    assert poller.due_at(wants=True, has_plenty=True) == math.inf
     assert poller.due_at(wants=False, has_plenty=False) == math.inf
 
 
 def test_a_push_during_a_request_outlives_its_empty_reply():
     poller = Poller()
-    poller.on_request(1)
+    poller.on_request()
     poller.on_push(1)
     poller.on_reply(reply(), 1)
     assert poller.due_at(wants=True, has_plenty=False) == 0
@@ -97,7 +99,7 @@ def test_a_push_during_a_request_outlives_its_empty_reply():
 
 def test_a_throttled_queue_is_asked_at_its_next_token_and_not_at_a_push():
     poller = Poller()
-    poller.on_request(1)
+    poller.on_request()
     poller.on_reply(reply(throttled_for=5), 1)
     poller.on_push(2)
     assert poller.due_at(wants=True, has_plenty=False) == 6
@@ -107,7 +109,7 @@ def test_a_loser_in_a_large_fleet_is_not_due_at_once():
     poller = Poller()
     poller.backoff.set_rivals(100)
     poller.on_push(1)
-    poller.on_request(1)
+    poller.on_request()
     poller.on_reply(reply(), 1)
     poller.backoff.on_claim(won=False)
     poller.on_push(2)
@@ -116,13 +118,68 @@ def test_a_loser_in_a_large_fleet_is_not_due_at_once():
 
 @pytest.mark.parametrize(
     ("seconds", "ends", "extra"),
-    [(0, 0, 0), (1, 100, 0), (0.01, 100, 10), (0.1, 100, 1), (1e-6, 1000, MOST)],
+    [(0, 0, 0), (1, 100, 0), (0.2, 100, 0), (0.01, 100, 20), (0.1, 100, 2), (1e-6, 1000, MOST)],
 )
 def test_auto_prefetch_is_what_would_start_within_the_horizon(seconds, ends, extra):
     prefetch = Prefetch("auto", concurrency=2)
     for _ in range(ends):
         prefetch.record(seconds, now=100)
     assert (prefetch.extra(now=100), prefetch.extra(now=101)) == (extra, 0)
+
+
+@pytest.mark.parametrize(
+    ("setting", "seconds", "round_trips", "extra", "low_water"),
+    [
+        ("auto", 0.01, 0.02, 120, 35),
+        ("auto", 0.01, 0.4, 500, 250),
+        ("auto", 1e-6, 0.02, MOST, MOST // 2),
+        (100, 0.01, 0.02, 100, 50),
+    ],
+)
+def test_the_next_claim_comes_as_late_as_is_safe(setting, seconds, round_trips, extra, low_water):
+    prefetch = Prefetch(setting, concurrency=10)
+    prefetch.allow_for(round_trips)
+    for _ in range(1000):
+        prefetch.record(seconds, now=100)
+    assert prefetch.extra(now=100) == pytest.approx(extra, abs=1)
+    assert prefetch.low_water(extra) == pytest.approx(low_water, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("prefetch", "waiting", "incoming", "exhausted", "has_plenty"),
+    [
+        (4, 2, 0, False, False),
+        (4, 3, 0, False, True),
+        (4, 1, 2, False, True),
+        (4, 1, 0, True, True),
+        (4, 0, 0, True, False),
+        (0, 2, 0, True, False),
+    ],
+)
+def test_no_exchange_is_needed_while_plenty_waits(
+    make_buffer, prefetch, waiting, incoming, exhausted, has_plenty
+):
+    buffer = make_buffer(prefetch=prefetch)
+    tasks = claim(buffer, 0, **dict.fromkeys("abc"[: waiting + incoming]))
+    buffer.waiting += tasks[:waiting]
+    buffer.incoming += tasks[waiting:]
+    buffer.reserve_slots(0, 0, limited=False, exhausted=exhausted)
+    assert buffer.has_plenty == has_plenty
+
+
+def test_only_the_acknowledgements_of_a_busy_queue_wait_and_not_for_long(make_buffer):
+    completer = Completer(SimpleNamespace(wake=lambda: None), None, 1, None)
+    busy, quiet = make_buffer(), make_buffer()
+    assert completer.acks_due_at({busy.queue}) == math.inf
+    before = time.monotonic()
+    first, second = claim(busy, 0, a=None, b=None)
+    completer.acknowledge(first)
+    due_at = completer.acks_due_at({busy.queue})
+    assert before <= due_at - ACK_DELAY <= time.monotonic()
+    completer.acknowledge(second)
+    assert completer.acks_due_at({busy.queue}) == due_at
+    completer.acknowledge(*claim(quiet, 0, c=None))
+    assert completer.acks_due_at({busy.queue}) == 0
 
 
 def test_queues_that_share_slots_claim_no_more_than_those_together(make_buffer):
@@ -145,7 +202,7 @@ def test_what_was_prefetched_goes_back_after_its_time_and_spends_nothing(make_bu
     buffer.waiting.extend(claim(buffer, 10, a=None, b=None))
     assert buffer.take(10).id == "a"
     due_at = buffer.tick(10)
-    assert due_at == 10.2 and not outbox.outcomes
+    assert due_at == pytest.approx(10.3) and not outbox.outcomes
     buffer.tick(due_at)
     assert outbox.outcomes == {"b": {"state": "ready", "started": False, "unstarted": True}}
 
