@@ -8,8 +8,8 @@ INTERNAL = "pbqueue's own use"
 class PublicApi(griffe.Extension):
     def on_function_instance(self, *, func: griffe.Function, **_: object) -> None:
         """Show what a `@blocking` function returns, and not the generator that it is written as."""
-        marks = [mark for mark in func.decorators if str(mark.value) == "blocking"]
-        if marks and isinstance(func.returns, griffe.ExprSubscript):
+        is_blocking = any(str(mark.value) == "blocking" for mark in func.decorators)
+        if is_blocking and isinstance(func.returns, griffe.ExprSubscript):
             func.returns = func.returns.slice
 
     def on_members(self, *, obj: griffe.Object, **_: object) -> None:
