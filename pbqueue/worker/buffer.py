@@ -145,7 +145,9 @@ class Buffer:
 
     @property
     def has_plenty(self) -> bool:
-        return len(self.waiting) + len(self.incoming) > self._low_water >= 0
+        """Where claims can barely keep up, the next one goes before the incoming tasks start."""
+        keeps_up = self._low_water < self._extra // 2
+        return len(self.waiting) + keeps_up * len(self.incoming) > self._low_water >= 0
 
     def add_claim(self, claim: Claim) -> None:
         self._claims[claim.id], claim.stop_by = claim, lambda: self.stop_by
