@@ -166,7 +166,7 @@ class Buffer:
         ahead = not (limited or crowded or self.options.max_stalls == 1 or self.stop_by)
         self._extra = prefetch.extra(now) if ahead else 0
         low_water = 0 if exhausted else prefetch.low_water(self._extra)
-        self._low_water = low_water if self._extra else -1
+        self._low_water = low_water + batch - 1 if self._extra else -1  # a part batch cannot start
         in_full_batches = self.count - len(self.waiting) % batch
         calls = min(concurrency, math.ceil(in_full_batches / batch))
         slots.reserve(self, 0 if self._extra else calls)

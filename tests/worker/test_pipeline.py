@@ -274,6 +274,14 @@ def test_a_batch_waits_to_fill(queue, kind):
     assert until(lambda: calls) == [[0, 1, 2]]
 
 
+def test_prefetched_tasks_that_fill_no_batch_hold_up_no_claim(queue):
+    sizes = []
+    queue.push_many(range(150), keep=True)
+    queue.handler(batch=50, batch_wait=600, prefetch=10)(lambda tasks: sizes.append(len(tasks)))
+    queue.drain(30)
+    assert sizes == [50, 50, 50]
+
+
 @pytest.mark.parametrize("count", [1, 50])
 def test_a_part_batch_starts_after_batch_wait(queue, kind, count):
     calls = []

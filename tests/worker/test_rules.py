@@ -56,12 +56,12 @@ def outbox():
 
 @pytest.fixture
 def make_buffer(outbox):
-    def make(concurrency=2, slots=None, prefetch=0, **options):
+    def make(concurrency=2, slots=None, prefetch=0, batch=1, **options):
         queue = QueueConfig(
             "jobs", 0, *[None] * 3, False, 60, 60, Listeners(), logging.Logger(""), {}
         )
         capacity = Capacity(
-            slots or Slots(concurrency), concurrency, Prefetch(prefetch, concurrency)
+            slots or Slots(concurrency), concurrency, Prefetch(prefetch, concurrency), batch
         )
         return Buffer(queue, ClaimOptions(30, 3, **options), capacity, outbox, lambda _: None)
 
@@ -166,6 +166,14 @@ def test_no_exchange_is_needed_while_plenty_waits(
     buffer.incoming += tasks[waiting:]
     buffer.reserve_slots(0, 0, limited=False, exhausted=exhausted)
     assert buffer.has_plenty == has_plenty
+
+
+@pytest.mark.parametrize("exhausted", [False, True])
+def test_a_part_batch_is_never_plenty(make_buffer, exhausted):
+    buffer = make_buffer(prefetch=2, batch=5)
+    buffer.waiting += claim(buffer, 0, **dict.fromkeys("abcd"))
+    buffer.reserve_slots(0, 0, limited=False, exhausted=exhausted)
+    assert not buffer.has_plenty
 
 
 def test_only_the_acknowledgements_of_a_busy_queue_wait_and_not_for_long(make_buffer):
