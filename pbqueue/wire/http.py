@@ -15,7 +15,7 @@ import types
 import urllib.request
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
-from typing import Any, cast
+from typing import Any
 
 import httpx
 
@@ -52,8 +52,7 @@ def send(request: Request) -> Response:
         transport = httpx.HTTPTransport(**transport_options(request.url))
     try:
         response = transport.handle_request(for_httpx(request, _trace(request.on_sent)))
-        with contextlib.closing(cast(httpx.SyncByteStream, response.stream)) as body:
-            answer = Response(response.status_code, b"".join(body), response.headers)
+        answer = Response(response.status_code, response.read(), response.headers)
     except BaseException as error:
         transport.close()
         if isinstance(error, httpx.HTTPError):
@@ -83,10 +82,8 @@ async def asend(request: Request) -> Response:
 
 async def _asend(transport: httpx.AsyncHTTPTransport, request: Request) -> Response:
     asked = for_httpx(request, _async_trace(request.on_sent))
-    response = await transport.handle_async_request(asked)
-    async with contextlib.aclosing(cast(httpx.AsyncByteStream, response.stream)) as body:
-        parts = [part async for part in body]
-    return Response(response.status_code, b"".join(parts), response.headers)
+    async with contextlib.aclosing(await transport.handle_async_request(asked)) as response:
+        return Response(response.status_code, await response.aread(), response.headers)
 
 
 @types.coroutine
@@ -144,7 +141,7 @@ async def _this_loops_pool() -> _LoopPool:
 
 
 def for_httpx(request: Request, trace: Callable[..., object] | None = None) -> httpx.Request:
-    """Given a stream, httpx skips working out the headers, which is a tenth of its work."""
+    """Given a stream, httpx does not work out these headers, which it does slowly."""
     url, body = request.url, request.body or b""
     headers = {"Host": url.netloc.decode(), **request.headers}
     if request.method != "GET":

@@ -1,4 +1,5 @@
 import contextlib
+import gzip
 import re
 import socket
 import threading
@@ -11,8 +12,8 @@ class Proxy:
     """A loopback proxy before a real server, which loses, delays and repeats what passes.
 
     `rule(line, body)` sees each request, as in "POST /api/...", and returns None to pass it,
-    "drop-request", "drop-response", "hang" (it arrives, but no answer comes) or a status code,
-    perhaps with a body.
+    "drop-request", "drop-response", "hang" (it arrives, but no answer comes), "gzip" (the answer)
+    or a status code, perhaps with a body.
     """
 
     def __init__(self, server):
@@ -111,11 +112,20 @@ class Proxy:
         answer = b"".join(_message(answered))
         if action == "hang":
             asked.read()
-        if action or not answer:
+        if action == "gzip":
+            answer = _compressed(answer)
+        elif action or not answer:
             return False
         time.sleep(self.delay / 2)
         client.sendall(answer)
         return True
+
+
+def _compressed(answer):
+    head, _, body = answer.partition(b"\r\n\r\n")
+    body = gzip.compress(body)
+    headers = b"Content-Encoding: gzip\r\nContent-Length: %d" % len(body)
+    return re.sub(rb"Content-Length: \d+", headers, head) + b"\r\n\r\n" + body
 
 
 def _message(stream):

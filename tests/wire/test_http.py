@@ -127,3 +127,8 @@ def test_a_bad_certificate_file_is_named(server, tmp_path, monkeypatch):
     http.tls.cache_clear()
     with pytest.raises(SettingsError, match="certificates that SSL_CERT_FILE"):
         push_both_ways(server, f"https://127.0.0.1:{server.port}")
+
+
+def test_a_proxy_may_compress_unasked(server, proxy):
+    proxy.rule = lambda line, body: "gzip"
+    assert push_both_ways(server, proxy.url) == 2
