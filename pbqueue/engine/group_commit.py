@@ -7,7 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from pbqueue.errors import PBQueueError, ServerUnavailable
 from pbqueue.wire.session import Session, on_behalf_of
-from pbqueue.wire.steps import Latch, SingleFlight, Steps, Wait, caller
+from pbqueue.wire.steps import Latch, SingleFlight, Steps, Wait, caller, is_interruptible
 
 T = TypeVar("T")
 
@@ -49,12 +49,14 @@ class GroupCommit:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._lock = threading.RLock()  # a signal handler may write too
+        self._lock = threading.Lock()
         self._lanes = defaultdict[Hashable, deque[_Group[Any]]](deque)
         self._sending = SingleFlight()
 
     def submit(self, kind: Hashable, new_batch: Callable[[], Batch[T]], *item: Any) -> Steps[T]:
         """Items of one `kind` can share a batch. An error of the batch is raised for each."""
+        if is_interruptible():  # it could leave the others waiting for ever
+            return (yield from self._store_alone(new_batch(), item))
         key = (caller(), kind, self._session.waits_on())
         with self._lock:
             lane = self._lanes[key]
@@ -79,8 +81,11 @@ class GroupCommit:
             return group.outcome[place]
         if not isinstance(group.outcome, group.batch.errors_of_others):
             raise group.outcome
-        (alone := new_batch()).add(*item)
-        return (yield from alone.store(self._session))[0]
+        return (yield from self._store_alone(new_batch(), item))
+
+    def _store_alone(self, batch: Batch[T], item: tuple[Any, ...]) -> Steps[T]:
+        batch.add(*item)
+        return (yield from batch.store(self._session))[0]
 
     def _lead(self, key: Hashable, group: _Group[Any]) -> Steps[None]:
         """Only the leader waits for the calls ahead, so that each follower wakes just once."""

@@ -111,6 +111,11 @@ def blocked_loop() -> asyncio.AbstractEventLoop | None:
     return asyncio._get_running_loop() if blocking_calls.depth else None
 
 
+def is_interruptible() -> bool:
+    """Whether Ctrl-C, or a signal's handler, can raise at any point of this operation."""
+    return bool(blocking_calls.depth) and threading.get_ident() == threading.main_thread().ident
+
+
 class SingleFlight:
     """Lets one of several like callers do a job while the others wait for its end."""
 

@@ -83,6 +83,16 @@ def test_a_signal_handler_may_push_during_a_push(queue, programs):
     assert list(stored(queue).values()).count("alarm") == 50
 
 
+def test_no_thread_waits_for_the_main_one_which_ctrl_c_can_stop_anywhere(far, proxy):
+    def rule(line, body):
+        if b"main" in body:  # the other push comes and goes while this one is under way
+            other.append(far.push("other"))
+
+    other, proxy.rule = [], rule
+    ref = far.push("main")
+    assert stored(far) == {other[0].id: "other", ref.id: "main"}
+
+
 def test_one_pushers_mistake_is_its_own(far):
     async def main():
         pushes = [far.apush(0), far.apush(1, after=["nosuchtask12345"]), far.apush(2)]
