@@ -67,7 +67,7 @@ class Buffer:
         self._claims: dict[str, Claim] = {}
         self._extra = 0
         self._low_water = -1
-        """With no more than this many waiting, it is time for the next exchange."""
+        """With no more than this many waiting, it is time to claim again."""
         self._is_closed = False
 
     # The consumer's side.
@@ -149,6 +149,11 @@ class Buffer:
         keeps_up = self._low_water < self._extra // 2
         return len(self.waiting) + keeps_up * len(self.incoming) > self._low_water >= 0
 
+    @property
+    def expects_more_ends(self) -> bool:
+        """Whether it has tasks with no outcome yet, and they are quick enough to prefetch."""
+        return bool(self._extra and self.count)
+
     def add_claim(self, claim: Claim) -> None:
         self._claims[claim.id], claim.stop_by = claim, lambda: self.stop_by
         self.idle_since = math.inf
@@ -156,17 +161,15 @@ class Buffer:
     def mark_empty(self, asked_at: float) -> None:
         self.empty_at = asked_at
 
-    def reserve_slots(
-        self, now: float, round_trip: float, *, limited: bool, exhausted: bool = False
-    ) -> None:
+    def reserve_slots(self, now: float, round_trip: float, *, limited: bool) -> None:
         """A queue that prefetches reserves none, or it would never leave one to the others."""
         slots, concurrency, prefetch, batch, _ = self.capacity
         prefetch.allow_for(round_trip)
         crowded = sum([claim.size for claim in list(self._claims.values())]) > PREFETCH_BYTES
         ahead = not (limited or crowded or self.options.max_stalls == 1 or self.stop_by)
         self._extra = prefetch.extra(now) if ahead else 0
-        low_water = 0 if exhausted else prefetch.low_water(self._extra)
-        self._low_water = low_water + batch - 1 if self._extra else -1  # a part batch cannot start
+        low_water = prefetch.low_water(self._extra) + batch - 1  # a part batch cannot start
+        self._low_water = low_water if self._extra else -1
         in_full_batches = self.count - len(self.waiting) % batch
         calls = min(concurrency, math.ceil(in_full_batches / batch))
         slots.reserve(self, 0 if self._extra else calls)

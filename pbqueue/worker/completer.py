@@ -101,8 +101,8 @@ class Completer:
         if claim.logs_successes:
             _log_success(task)
         claim.succeeded.append(task.id)
-        if claim not in self._acks:
-            self._acks[claim] = now
+        if claim not in self._acks or not claim.open:
+            self._acks.setdefault(claim, now)
             self._mailbox.wake()
         return True
 
@@ -158,7 +158,7 @@ class Completer:
     # The control thread: plain successes and costs, which ride with the next exchange.
 
     def acks_due_at(self, busy: Container[QueueConfig]) -> float:
-        """Those of a queue that has plenty to start wait for its next claim, but not for long."""
+        """Those of a busy queue wait for its next claim or its last job, but not for long."""
         return min(
             (
                 at + ACK_DELAY if claim.queue in busy else 0

@@ -177,8 +177,7 @@ class Fetcher:
                 self.activate(buffer)
         tick_at, refill = self._poll_at, 2 * self._round_trip + self._intervals.pace
         for buffer, served in self._active.items():
-            limited, exhausted = served.poller.limited, not served.poller.may_have_tasks
-            buffer.reserve_slots(now, refill, limited=limited, exhausted=exhausted)
+            buffer.reserve_slots(now, refill, limited=served.poller.limited)
             tick_at = min(tick_at, buffer.tick(now), served.consumer.tick(now))
         tick_at = min(tick_at, self._isolation.tick(now, self._active))
         for buffer, served in list(self._active.items()):
@@ -215,7 +214,7 @@ class Fetcher:
         if self._in_flight or self._completer.corrections:
             return 0
         due_at = min((served.request_at for served in self._active.values()), default=math.inf)
-        busy = {buffer.queue for buffer in self._active if buffer.has_plenty}
+        busy = {buffer.queue for buffer in self._active if buffer.expects_more_ends}
         return min(due_at, self._completer.acks_due_at(busy))
 
     # The exchange.

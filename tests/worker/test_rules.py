@@ -146,48 +146,44 @@ def test_the_next_claim_comes_as_late_as_is_safe(setting, seconds, round_trips, 
 
 
 @pytest.mark.parametrize(
-    ("prefetch", "waiting", "incoming", "exhausted", "has_plenty"),
+    ("prefetch", "batch", "waiting", "incoming", "has_plenty"),
     [
-        (4, 2, 0, False, False),
-        (4, 3, 0, False, True),
-        (4, 1, 2, False, False),
-        (4, 0, 2, True, True),
-        (4, 1, 0, True, True),
-        (4, 0, 0, True, False),
-        (0, 2, 0, True, False),
+        (4, 1, 2, 0, False),
+        (4, 1, 3, 0, True),
+        (4, 1, 1, 2, False),
+        (2, 5, 4, 0, False),
+        (0, 1, 2, 0, False),
+        ("auto", 1, 1, 0, False),
+        ("auto", 1, 1, 3, True),
     ],
 )
-def test_no_exchange_is_needed_while_plenty_waits(
-    make_buffer, prefetch, waiting, incoming, exhausted, has_plenty
+def test_no_claim_is_needed_while_plenty_waits(
+    make_buffer, prefetch, batch, waiting, incoming, has_plenty
 ):
-    buffer = make_buffer(prefetch=prefetch)
-    tasks = claim(buffer, 0, **dict.fromkeys("abc"[: waiting + incoming]))
+    buffer = make_buffer(prefetch=prefetch, batch=batch)
+    for _ in range(100):
+        buffer.capacity.prefetch.record(0.011, now=0)
+    tasks = claim(buffer, 0, **dict.fromkeys("abcd"[: waiting + incoming]))
     buffer.waiting += tasks[:waiting]
     buffer.incoming += tasks[waiting:]
-    buffer.reserve_slots(0, 0, limited=False, exhausted=exhausted)
-    assert buffer.has_plenty == has_plenty
-
-
-@pytest.mark.parametrize("exhausted", [False, True])
-def test_a_part_batch_is_never_plenty(make_buffer, exhausted):
-    buffer = make_buffer(prefetch=2, batch=5)
-    buffer.waiting += claim(buffer, 0, **dict.fromkeys("abcd"))
-    buffer.reserve_slots(0, 0, limited=False, exhausted=exhausted)
-    assert not buffer.has_plenty
+    buffer.reserve_slots(0, 0, limited=False)
+    assert (buffer.has_plenty, buffer.expects_more_ends) == (has_plenty, bool(prefetch))
 
 
 def test_only_the_acknowledgements_of_a_busy_queue_wait_and_not_for_long(make_buffer):
-    completer = Completer(SimpleNamespace(wake=lambda: None), None, 1, None)
+    wakes = []
+    completer = Completer(SimpleNamespace(wake=lambda: wakes.append(1)), None, 1, None)
     busy, quiet = make_buffer(), make_buffer()
     assert completer.acks_due_at({busy.queue}) == math.inf
     before = time.monotonic()
-    first, second = claim(busy, 0, a=None, b=None)
+    first, second, last = claim(busy, 0, a=None, b=None, c=None)
     completer.acknowledge(first)
     due_at = completer.acks_due_at({busy.queue})
     assert before <= due_at - ACK_DELAY <= time.monotonic()
     completer.acknowledge(second)
-    assert completer.acks_due_at({busy.queue}) == due_at
-    completer.acknowledge(*claim(quiet, 0, c=None))
+    completer.acknowledge(last)
+    assert (completer.acks_due_at({busy.queue}), len(wakes)) == (due_at, 2)
+    completer.acknowledge(*claim(quiet, 0, d=None))
     assert completer.acks_due_at({busy.queue}) == 0
 
 
