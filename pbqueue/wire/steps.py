@@ -113,7 +113,7 @@ def blocked_loop() -> asyncio.AbstractEventLoop | None:
 
 def is_interruptible() -> bool:
     """Whether Ctrl-C, or a signal's handler, can raise at any point of this operation."""
-    return bool(blocking_calls.depth) and threading.get_ident() == threading.main_thread().ident
+    return threading.get_ident() == threading.main_thread().ident and blocking_calls.depth > 0
 
 
 class SingleFlight:

@@ -4,7 +4,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from types import CoroutineType, FunctionType
+from types import CoroutineType, FunctionType, MethodType
 from typing import Any, Self
 
 from pbqueue.engine.workflows import Checkpoint
@@ -84,15 +84,15 @@ def _give_back_if_late(run: Run, stop_by: float) -> None:
 
 
 def _codec_of(function: Callable[..., Any]) -> Codec[Any]:
+    plain = function.__func__ if isinstance(function, MethodType) else function
+    if isinstance(plain, FunctionType):
+        if plain.__name__ == "<lambda>":
+            return _LOOSE
+        return _codecs.get(plain) or _codecs.setdefault(plain, _by_annotation(plain))
     if not callable(function):
         wanted = 'a function, with its arguments after it, as in job.step("ocr", ocr, doc)'
         raise options.invalid("What a step runs", type(function), wanted)
-    if getattr(function, "__name__", "") == "<lambda>":
-        return _LOOSE
-    plain = getattr(function, "__func__", function)
-    if not isinstance(plain, FunctionType):
-        return _by_annotation(function)
-    return _codecs.get(plain) or _codecs.setdefault(plain, _by_annotation(plain))
+    return _by_annotation(function)
 
 
 def _by_annotation(function: Callable[..., Any]) -> Codec[Any]:
